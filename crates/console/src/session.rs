@@ -1,0 +1,139 @@
+//! The console's state, and its conversation with the engine.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use protocol::{Connection, Event, Focus, Launch, Message, Reply, Request, StopReason};
+
+use crate::commands;
+use crate::render::Palette;
+use crate::sources::{self, Sources};
+
+/// How deeply command files may `source` one another.
+const MAX_SOURCE_DEPTH: usize = 32;
+
+pub(crate) struct Console {
+    connection: Connection,
+    pub is_interactive: bool,
+    pub palette: Palette,
+    pub pretty: bool,
+    pub sources: Sources,
+    pub program: Option<PathBuf>,
+    pub launch: Launch,
+    /// The last that the user was told of.
+    pub focus: Option<Focus>,
+    pub exit_status: Option<u8>,
+    pub last_failed: bool,
+    source_depth: usize,
+    /// Set once the program has stopped or exited: to whether it was the plain end of a step.
+    outcome: Option<bool>,
+}
+
+impl Console {
+    pub fn new(connection: Connection, is_interactive: bool) -> Self {
+        let wants_colour = std::env::var_os("NO_COLOR").is_none() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        Self {
+            connection,
+            is_interactive,
+            palette: Palette { is_on: wants_colour && std::io::stdout().is_terminal() },
+            pretty: false,
+            sources: Sources::default(),
+            program: None,
+            launch: Launch::default(),
+            focus: None,
+            exit_status: None,
+            last_failed: false,
+            source_depth: 0,
+            outcome: None,
+        }
+    }
+
+    /// Shows the events that come before the reply.
+    pub fn ask(&mut self, request: Request) -> Result<Reply> {
+        self.connection.requests.send(request);
+        loop {
+            if let Some(reply) = self.receive()? {
+                return reply.map_err(|message| anyhow!(message));
+            }
+        }
+    }
+
+    /// Waits until the program stops or exits. Returns whether that was the plain end of a step.
+    pub fn run(&mut self, request: Request) -> Result<bool> {
+        self.outcome = None;
+        self.ask(request)?;
+        loop {
+            if let Some(was_step) = self.outcome {
+                return Ok(was_step);
+            }
+            self.receive()?;
+        }
+    }
+
+    fn receive(&mut self) -> Result<Option<Result<Reply, String>>> {
+        match self.connection.messages.recv().context("The engine has ended")? {
+            Message::Reply(reply) => return Ok(Some(reply)),
+            Message::Event(Event::Notice(text)) => say!("{text}"),
+            Message::Event(Event::Stopped(stop)) => {
+                self.outcome = Some(matches!(stop.reason, StopReason::Stepped { .. }));
+                self.show_stop(&stop);
+            }
+            Message::Event(Event::Exited { pid, exit }) => {
+                (self.outcome, self.focus) = (Some(false), None);
+                self.show_exit(pid, &exit);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Prints the action's error, if it has one.
+    pub fn attempt(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) {
+        self.last_failed = false;
+        if self.exit_status.is_none()
+            && let Err(error) = action(self)
+        {
+            self.last_failed = true;
+            let _ = std::io::stdout().flush();
+            let _ = writeln!(std::io::stderr(), "{error:#}");
+        }
+    }
+
+    pub fn execute(&mut self, line: &str) {
+        let line = line.trim();
+        if !line.is_empty() && !line.starts_with('#') {
+            self.attempt(|console| commands::dispatch(console, line));
+        }
+    }
+
+    pub fn execute_file(&mut self, path: &Path) -> Result<()> {
+        ensure!(self.source_depth < MAX_SOURCE_DEPTH, "Command files are nested more than {MAX_SOURCE_DEPTH} deep.");
+        let text = sources::read_text(path).with_context(|| format!("Cannot read {}", path.display()))?;
+        self.source_depth += 1;
+        text.lines().for_each(|line| self.execute(line));
+        self.source_depth -= 1;
+        Ok(())
+    }
+
+    pub fn load_program(&mut self, path: PathBuf) -> Result<()> {
+        if self.is_interactive {
+            say!("Reading symbols from {}...", path.display());
+        }
+        self.ask(Request::LoadProgram(path.clone()))?;
+        self.sources.look_beside(&path);
+        (self.program, self.focus) = (Some(path), None);
+        Ok(())
+    }
+
+    pub fn load_core(&mut self, path: PathBuf) -> Result<()> {
+        self.sources.look_beside(&path);
+        self.focus = None;
+        self.ask(Request::LoadCore(path)).map(drop)
+    }
+
+    /// Waits for the engine to have killed the program.
+    pub fn close(mut self) {
+        self.connection.requests.send(Request::Quit);
+        while self.receive().is_ok() {}
+    }
+}

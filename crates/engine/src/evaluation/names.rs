@@ -1,0 +1,248 @@
+//! What a name means at a place in the program.
+
+use std::rc::Rc;
+
+use debuginfo::location::Expression;
+use debuginfo::types::{Encoding, Space, Type};
+use debuginfo::{FileAddr, Global, SourceFrame, Storage, Symbol, Variable, names};
+use expr::{Address, Name, Place, Result, Scope, Value, builtin};
+use host::cpu::{Cpu, Native};
+
+use crate::images::{Image, Images, Side};
+use crate::stack::Frame;
+use crate::target::because;
+
+const WARP_SIZE: u128 = 32;
+
+/// How to find a variable in any thread that is at the place where it was looked up.
+pub(crate) enum Binding {
+    Variable { image: Rc<Image>, storage: Storage, space: Space, frame_base: Option<Expression> },
+    ThreadIdx,
+    BlockIdx,
+    BlockDim,
+    GridDim,
+    HostRegister(host::cpu::RegisterNumber),
+    GpuRegister(gpu::Register),
+    GpuPc,
+    ErrorPc,
+    Unavailable(&'static str),
+}
+
+pub(crate) struct Names<'a> {
+    images: &'a Images,
+    history: &'a [Value],
+    is_gpu: bool,
+    code: Option<(Rc<Image>, FileAddr)>,
+    source: Option<SourceFrame>,
+}
+
+fn bound(variable: Binding, ty: Type) -> Name<Binding> {
+    Name::Variable { variable, ty, space: Space::Generic }
+}
+
+fn at(address: u64, ty: Type) -> Name<Binding> {
+    Name::Known(Value { ty, place: Place::Memory(Address::generic(address)) })
+}
+
+impl<'a> Names<'a> {
+    pub fn in_frame(images: &'a Images, history: &'a [Value], frame: Option<&Frame>) -> Self {
+        Self {
+            images,
+            history,
+            is_gpu: frame.is_some_and(|frame| frame.thread.side() != Side::Host),
+            code: frame.and_then(|frame| frame.activation.code()).map(|(image, pc)| (image.clone(), pc)),
+            source: frame.and_then(|frame| frame.source.clone()),
+        }
+    }
+
+    /// `hidden` inlined calls at the address are passed over.
+    pub fn at(images: &'a Images, history: &'a [Value], image: &Rc<Image>, pc: FileAddr, hidden: usize) -> Self {
+        let source = image.module.frames_at(pc).into_iter().rev().nth(hidden);
+        Self { images, history, is_gpu: image.is_gpu_code(), code: Some((image.clone(), pc)), source }
+    }
+
+    /// For a variable of this place's function.
+    pub fn bind_local(&self, variable: &Variable) -> Result<Name<Binding>> {
+        let (Some((image, pc)), Some(source)) = (&self.code, &self.source) else {
+            return Err(because("No frame selected.").into());
+        };
+        bind(image, variable, variable.storage(Some(*pc))?, source.frame_base(*pc)?)
+    }
+
+    fn debugger_variable(&self, name: &str) -> Result<Name<Binding>> {
+        let count = self.history.len();
+        let index = match (name, name.strip_prefix('$')) {
+            ("", _) => count.checked_sub(1),
+            ("$", _) => count.checked_sub(2),
+            (_, Some(back)) => back.parse().ok().and_then(|back: usize| count.checked_sub(back)?.checked_sub(1)),
+            _ => match name.parse::<usize>() {
+                Ok(number) => number.checked_sub(1),
+                Err(_) => return self.register(name).ok_or_else(|| because(format!("There is no register ${name} here.")).into()),
+            },
+        };
+        let value = index.and_then(|index| self.history.get(index));
+        value.cloned().map(Name::Known).ok_or_else(|| because(format!("History has not yet reached ${name}.")).into())
+    }
+
+    fn register(&self, name: &str) -> Option<Name<Binding>> {
+        if !self.is_gpu {
+            let number = match name {
+                "pc" => Native::PC,
+                "sp" => Native::STACK_POINTER,
+                "fp" => Native::FRAME_POINTER,
+                _ => Native::GENERAL.iter().find(|(own, _)| *own == name)?.1,
+            };
+            let ty = match number {
+                Native::PC => builtin::code_pointer(),
+                Native::STACK_POINTER | Native::FRAME_POINTER => builtin::data_pointer(),
+                _ => builtin::integer(8, true),
+            };
+            return Some(bound(Binding::HostRegister(number), ty));
+        }
+        let (kind, index) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
+        let register = match (kind, index.parse::<u8>().map(u32::from)) {
+            ("pc", Err(_)) => return Some(bound(Binding::GpuPc, builtin::code_pointer())),
+            ("errorpc", Err(_)) => return Some(bound(Binding::ErrorPc, builtin::code_pointer())),
+            ("R", Ok(index)) => gpu::Register::General(index),
+            ("P", Ok(index)) => gpu::Register::Predicate(index),
+            ("UR", Ok(index)) => gpu::Register::Uniform(index),
+            ("UP", Ok(index)) => gpu::Register::UniformPredicate(index),
+            _ => return None,
+        };
+        Some(bound(Binding::GpuRegister(register), builtin::int()))
+    }
+
+    fn gpu_builtin(&self, name: &str) -> Option<Name<Binding>> {
+        let (binding, ty) = match name {
+            _ if !self.is_gpu => return None,
+            "threadIdx" => (Binding::ThreadIdx, "uint3"),
+            "blockIdx" => (Binding::BlockIdx, "uint3"),
+            "blockDim" => (Binding::BlockDim, "dim3"),
+            "gridDim" => (Binding::GridDim, "dim3"),
+            "warpSize" => return Some(Name::Known(Value::of_number(builtin::int(), WARP_SIZE))),
+            _ => return None,
+        };
+        Some(bound(binding, builtin::triple(ty)))
+    }
+
+    /// This place's image, then the others on its side, then the rest.
+    fn search_order(&self) -> Vec<&Rc<Image>> {
+        let own = self.code.as_ref().map(|(image, _)| image);
+        let side = own.map_or(Some(Side::Host), |image| image.side());
+        let mut others: Vec<_> = self.images.loaded.iter().filter(|image| !image.is_drivers_own()).collect();
+        others.sort_by_key(|image| image.side() != side);
+        own.into_iter().chain(others).collect()
+    }
+
+    /// The qualified names that `name` may stand for here, from the innermost scope outwards.
+    fn spellings(&self, name: &str) -> Vec<String> {
+        if let Some(anchored) = name.strip_prefix("::") {
+            return vec![anchored.to_owned()];
+        }
+        let function = self.source.as_ref().and_then(|source| source.function.as_deref());
+        let scopes = names::components(function.unwrap_or(""));
+        (0..scopes.len()).rev().map(|depth| [&scopes[..depth], &[name]].concat().join("::")).collect()
+    }
+
+    fn source_in(&self, image: &Rc<Image>) -> Option<&SourceFrame> {
+        self.source.as_ref().filter(|_| self.code.as_ref().is_some_and(|(own, _)| Rc::ptr_eq(own, image)))
+    }
+
+    fn bind_global(&self, image: &Rc<Image>, name: &str, variable: &Variable) -> Result<Name<Binding>> {
+        let storage = variable.storage(None)?;
+        if !image.is_gpu_code() {
+            if let Some(on_gpu) = self.behind_stand_in(image, name, variable)? {
+                return Ok(on_gpu);
+            }
+            // A library's variable that the executable uses has been copied there.
+            let executable = self.images.loaded.first().filter(|first| !Rc::ptr_eq(first, image));
+            if let (Some(executable), Some(symbol)) = (executable, variable.exported_as())
+                && image.module.symbol_named(&symbol).is_some_and(|own| own.is_exported)
+                && let Some(copy) = executable.module.symbol_named(&symbol).filter(|copy| copy.is_exported)
+            {
+                return Ok(at(executable.loaded(copy.range.start), variable.ty()?));
+            }
+        }
+        bind(image, variable, storage, None)
+    }
+
+    /// Host code has a variable for each `__device__` one, which never holds its value.
+    fn behind_stand_in(&self, host: &Image, name: &str, variable: &Variable) -> Result<Option<Name<Binding>>> {
+        if !variable.is_from_cuda_source() {
+            return Ok(None);
+        }
+        for image in self.images.on_gpus().filter(|image| !image.is_drivers_own()) {
+            if let Some(symbol) = data_symbol(image, name) {
+                return Ok(Some(match image.module.global(name, None)? {
+                    Some(Global::Variable(own)) => bind(image, &own, own.storage(None)?, None)?,
+                    _ if symbol.is_managed => return Ok(None),
+                    _ => at(image.loaded(symbol.range.start), variable.ty()?),
+                }));
+            }
+        }
+        let why = "it is a GPU variable, and the GPU debugger has not seen its module loaded";
+        let is_unloaded = host.embedded().iter().any(|image| data_symbol(image, name).is_some());
+        is_unloaded.then(|| Ok(bound(Binding::Unavailable(why), variable.ty()?))).transpose()
+    }
+
+    fn by_symbol(image: &Image, name: &str) -> Option<Name<Binding>> {
+        let mut entries = image.module.function_entries(&format!("::{name}")).into_iter();
+        if let Some((entry, _)) = entries.find(|(_, is_inlined)| !is_inlined) {
+            let ty = image.module.frames_at(entry)[0].function_type();
+            return Some(at(image.loaded(entry), ty.unwrap_or_else(builtin::function)));
+        }
+        let range = &data_symbol(image, name)?.range;
+        let ty = Type::base("<data without debug information>", range.end.0 - range.start.0, Encoding::Opaque);
+        Some(at(image.loaded(range.start), ty))
+    }
+}
+
+fn data_symbol<'a>(image: &'a Image, name: &str) -> Option<&'a Symbol> {
+    let (mut data, base) = (image.module.symbols().iter().filter(|s| !s.is_function), names::base(name));
+    data.find(|symbol| symbol.name.contains(base) && symbol.display_name() == name)
+}
+
+fn bind(image: &Rc<Image>, variable: &Variable, storage: Storage, frame_base: Option<Expression>) -> Result<Name<Binding>> {
+    let space = variable.space();
+    let binding = Binding::Variable { image: image.clone(), storage, space, frame_base };
+    Ok(Name::Variable { variable: binding, ty: variable.ty()?, space })
+}
+
+impl Scope for Names<'_> {
+    type Variable = Binding;
+
+    fn local(&self, name: &str) -> Result<Option<Name<Binding>>> {
+        if let Some(name) = name.strip_prefix('$') {
+            return self.debugger_variable(name).map(Some);
+        }
+        let variables = self.source.as_ref().map(SourceFrame::variables).transpose()?.unwrap_or_default();
+        match variables.iter().find(|variable| variable.name == name) {
+            Some(variable) => self.bind_local(variable).map(Some),
+            None => Ok(self.gpu_builtin(name)),
+        }
+    }
+
+    fn global(&self, name: &str) -> Result<Option<Name<Binding>>> {
+        let (images, spellings) = (self.search_order(), self.spellings(name));
+        let candidates = || spellings.iter().flat_map(|name| images.iter().map(move |image| (name, *image)));
+        for (name, image) in candidates() {
+            match image.module.global(name, self.source_in(image))? {
+                Some(Global::Variable(variable)) => return self.bind_global(image, name, &variable).map(Some),
+                Some(Global::Enumerator(ty, value)) => return Ok(Some(Name::Known(Value::of_number(ty, value as u128)))),
+                None => {}
+            }
+        }
+        Ok(candidates().find_map(|(name, image)| Self::by_symbol(image, name)))
+    }
+
+    fn type_named(&self, name: &str) -> Result<Option<Type>> {
+        for name in self.spellings(name) {
+            for image in self.search_order().into_iter().chain(self.images.embedded()) {
+                if let Some(ty) = image.module.type_named(&name, self.source_in(image))? {
+                    return Ok(Some(ty));
+                }
+            }
+        }
+        Ok(None)
+    }
+}

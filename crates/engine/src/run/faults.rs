@@ -1,0 +1,94 @@
+//! Reports a GPU fault, at the instruction and in the thread that made it.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use debuginfo::device;
+use gpu::{Fault, Warp};
+use protocol::{FaultOrigin, GpuFault, StopReason};
+
+use crate::Engine;
+use crate::evaluation::View;
+use crate::images::Side;
+use crate::queries::source_line;
+use crate::stack::Selection;
+use crate::stepping::ptx_flow::PtxFlow;
+use crate::target::Thread;
+
+/// How far out to look for a frame of the user's.
+const MAX_LIBRARY_FRAMES: usize = 16;
+
+impl Engine {
+    /// Says whether there was a fault that the user had not been told of.
+    pub(super) fn report_fault(&mut self) -> Result<bool> {
+        let gpu = self.target.gpu()?;
+        let census = gpu.census()?;
+        let in_warps = census.warps.iter().filter_map(|warp| Some((warp.id.device, warp.fault?, Some(warp))));
+        let mut all = in_warps.chain(census.orphaned_faults.iter().map(|&(device, fault)| (device, fault, None)));
+        let Some((device, fault, warp)) = all.find(|(device, ..)| !gpu.faulted.contains(device)) else { return Ok(false) };
+        self.target.gpu_mut()?.faulted.insert(device);
+        self.drop_hits(|other| other.id.device == device)?;
+        let culprit = warp.and_then(|warp| self.culprit(warp, fault));
+        let is_evident = warp.is_some_and(|warp| fault.is_assertion() || (warp.active & warp.valid).count_ones() == 1);
+        let report = GpuFault {
+            code: fault.code,
+            name: fault.name().to_owned(),
+            origin: fault.pc.map(|pc| self.origin(device, pc)),
+            address: culprit.map(|(_, address)| address),
+            thread_is_known: is_evident || culprit.is_some(),
+        };
+        let thread = warp.map(|warp| Thread::Gpu(warp.clone(), culprit.map_or(warp.first_active(), |(lane, _)| lane)));
+        match thread.or_else(|| self.some_gpu_thread(None)).or_else(|| self.some_host_thread()) {
+            Some(thread) => self.stop_in_users_frame(thread, StopReason::GpuFault(report))?,
+            None => self.stop(None, StopReason::GpuFault(report))?,
+        }
+        Ok(true)
+    }
+
+    /// An assertion or a trap stops in a helper that has no source; its caller is what matters.
+    pub(super) fn stop_in_users_frame(&mut self, thread: Thread, reason: StopReason) -> Result<()> {
+        self.halt_all();
+        let mut selection = Selection::of(thread);
+        if let Ok(stack) = self.target.stack(&selection, MAX_LIBRARY_FRAMES) {
+            selection.level = stack.frames.iter().position(|frame| frame.activation.has_lines()).unwrap_or(0);
+        }
+        self.stop(Some(selection), reason)
+    }
+
+    fn origin(&self, device: u32, pc: u64) -> FaultOrigin {
+        let image = self.target.images.at(Side::Gpu(device), pc);
+        let frame = image.and_then(|image| image.module.frames_at(image.in_file(pc)).pop());
+        let source = frame.as_ref().and_then(|frame| frame.position.as_ref()).map(source_line);
+        FaultOrigin { pc, function: frame.and_then(|frame| frame.function), source }
+    }
+
+    /// The first lane whose address is bad, and that address. The PTX of the faulting instruction
+    /// names the register that holds it.
+    fn culprit(&self, warp: &Rc<Warp>, fault: Fault) -> Option<(u32, u64)> {
+        let gpu = &self.target.gpu().ok()?.backend;
+        let mut addresses = Vec::new();
+        for lane in gpu::bits(warp.active & warp.valid) {
+            let thread = Thread::Gpu(warp.clone(), lane);
+            let activation = self.target.innermost(&thread).ok().filter(|it| Some(it.pc) == fault.pc)?;
+            let (image, pc) = activation.code()?;
+            let flow = PtxFlow::at(image, pc)?;
+            let access = flow.access(pc)?;
+            let base = View::of(&self.target, &thread, &activation).ptx_register(device::ptx_register(access.register.as_bytes()));
+            let space = match access.space {
+                Some("shared") => gpu::Space::Shared(warp.id),
+                Some("local") => gpu::Space::Local(warp.lane(lane)),
+                _ => gpu::Space::Generic(warp.lane(lane)),
+            };
+            addresses.push((lane, base.ok()?.wrapping_add_signed(access.offset), access.size, space));
+        }
+        let is_unmapped = |&(_, address, size, space): &(u32, u64, u64, gpu::Space)| {
+            !matches!(gpu.read(space, address, size as usize), Ok(_) | Err(gpu::Error::InHostMemory))
+        };
+        let bad = if fault.is_misalignment() {
+            addresses.iter().find(|(_, address, size, _)| address % size != 0)
+        } else {
+            addresses.iter().find(|it| fault.is_bad_address() && gpu.has_all_memory() && is_unmapped(it))
+        };
+        bad.map(|&(lane, address, ..)| (lane, address))
+    }
+}

@@ -1,0 +1,168 @@
+//! Carries out the moves of a GPU step, and watches for what else may end it.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use gpu::{Advance, Warp};
+use protocol::StopReason;
+
+use super::State;
+use crate::Engine;
+use crate::images::Side;
+use crate::stack::Selection;
+use crate::stepping::on_gpu::{Action, GpuStep, Move};
+use crate::stepping::{Arrival, Course};
+use crate::target::Thread;
+
+/// The driver looks at a long step only once a second.
+const INTERRUPT_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Moving {
+    step: GpuStep,
+    /// Where the move under way may end; `None` for one instruction, which ends anywhere.
+    stops: Option<BTreeSet<u64>>,
+    /// The step is done as soon as the warp is through the barrier that it waits at.
+    arrival: Option<Arrival>,
+    /// Breakpoints that the user has been told that other threads have passed.
+    passed: BTreeSet<u32>,
+    /// Set once the user has interrupted.
+    pub deadline: Option<Instant>,
+}
+
+impl Engine {
+    pub(super) fn start_gpu_step(&mut self, warp: Rc<Warp>, lane: u32, course: Course) -> Result<()> {
+        anyhow::ensure!(warp.fault.is_none(), "The warp has faulted, and can't be stepped; `continue` hands the error to the program.");
+        let (step, first) = GpuStep::start(&self.target, warp, lane, course)?;
+        let mut moving = Box::new(Moving { step, stops: None, arrival: None, passed: BTreeSet::new(), deadline: None });
+        self.start_move(&mut moving, first)?;
+        (self.state, self.selection) = (State::MovingWarp(moving), None);
+        Ok(())
+    }
+
+    fn start_move(&mut self, moving: &mut Moving, next: Move) -> Result<()> {
+        let warp = moving.step.warp.clone();
+        let (device, mut block) = (warp.id.device, 0u64);
+        let mut planted = self.standing_gpu_breakpoints();
+        match &next {
+            Move::Instruction => {}
+            Move::To { exits, may_revisit } => {
+                // The driver takes twice as long to leave a breakpoint.
+                if !may_revisit {
+                    planted.remove(&(device, warp.active_pc()));
+                }
+                planted.extend(exits.iter().map(|&exit| (device, exit)));
+            }
+            Move::ThroughBarrier(_) => {
+                let warps = self.target.gpu()?.backend.warps_of_sm(device, warp.id.sm)?;
+                block = warps.iter().filter(|other| other.shares_block_with(&warp)).fold(0, |mask, other| mask | 1 << other.id.warp);
+                if !planted.is_empty() && block.count_ones() > 1 {
+                    self.notice("[The block's other warps ran to the barrier, without stopping at breakpoints]");
+                }
+                planted.clear();
+                self.drop_hits(|other| other.shares_block_with(&warp))?;
+            }
+        }
+        let advance = next.advance(&warp, block);
+        moving.stops = None;
+        if let Advance::Until { pc, .. } = advance {
+            moving.stops = Some(planted.iter().map(|(_, address)| *address).chain([pc]).collect());
+            planted.remove(&(device, pc));
+        }
+        self.drop_hits(|other| other.id == warp.id)?;
+        self.plant_on_gpu(planted)?;
+        let gpu = self.target.gpu_mut()?;
+        gpu.forget_census();
+        Ok(gpu.backend.advance(advance)?)
+    }
+
+    pub(super) fn interrupt_gpu_step(&mut self) -> Result<()> {
+        if let State::MovingWarp(moving) = &mut self.state
+            && moving.deadline.is_none()
+        {
+            moving.deadline = Some(Instant::now() + INTERRUPT_PATIENCE);
+            let addresses = moving.step.all_instructions(&self.target);
+            self.target.gpu_mut()?.backend.cut_short(moving.step.warp.id.device, addresses);
+        }
+        Ok(())
+    }
+
+    /// The thread that is being stepped, as it is now.
+    pub(super) fn moving_thread(&self) -> Option<Thread> {
+        let State::MovingWarp(moving) = &self.state else { return None };
+        self.some_gpu_thread(Some(&Thread::Gpu(moving.step.warp.clone(), moving.step.lane)))
+    }
+
+    pub(super) fn on_warp_moved(&mut self, result: gpu::Result<()>) -> Result<()> {
+        let State::MovingWarp(moving) = &self.state else { return Ok(()) };
+        let previous = Some(Thread::Gpu(moving.step.warp.clone(), moving.step.lane));
+        // If this fails, the engine must find itself running, so that it reports a stop.
+        let State::MovingWarp(mut moving) = std::mem::replace(&mut self.state, State::Running { step: None, previous }) else {
+            return Ok(());
+        };
+        let next = match result {
+            Err(gpu::Error::WarpsAreWaiting) => Some(Move::Instruction),
+            result => {
+                result.context("The GPU could not step")?;
+                self.review_move(&mut moving)?
+            }
+        };
+        if let Some(next) = next {
+            self.start_move(&mut moving, next)?;
+            self.state = State::MovingWarp(moving);
+        }
+        Ok(())
+    }
+
+    /// `None` if the step is over, and its stop has been reported.
+    fn review_move(&mut self, moving: &mut Moving) -> Result<Option<Move>> {
+        let (before, lane) = (moving.step.warp.clone(), moving.step.lane);
+        let neighbours = self.target.gpu()?.backend.warps_of_sm(before.id.device, before.id.sm)?;
+        let has_fault = neighbours.iter().any(|warp| warp.fault.is_some());
+        let own = neighbours.into_iter().find(|warp| warp.identity() == before.identity() && warp.has_lane(lane));
+        if (has_fault || own.is_none()) && self.report_fault()? {
+            return Ok(None);
+        }
+        let Some(warp) = own.map(Rc::new) else {
+            let exited = self.target.gpu()?.coordinates(&before, lane);
+            let next = self.some_gpu_thread(self.state.previous()).or_else(|| self.some_host_thread());
+            return self.stop(next.map(Selection::of), StopReason::GpuThreadExited(exited)).map(|()| None);
+        };
+        let (thread, pc) = (Thread::Gpu(warp.clone(), lane), warp.pc(lane));
+        if moving.deadline.is_some() {
+            return self.stop(Some(Selection::of(thread)), StopReason::Interrupted).map(|()| None);
+        }
+        if warp.is_broken && moving.stops.as_ref().is_some_and(|stops| !stops.contains(&warp.active_pc())) {
+            let culprit = if warp.is_active(lane) { lane } else { warp.first_active() };
+            return self.stop_in_users_frame(Thread::Gpu(warp, culprit), StopReason::GpuTrap).map(|()| None);
+        }
+        if let Some(arrival) = moving.arrival.take() {
+            return self.stop_on_arrival(thread, arrival).map(|()| None);
+        }
+        let has_moved = pc != before.pc(lane) || before.is_active(lane) && warp.is_active(lane);
+        if has_moved && self.check_breakpoints(&thread, pc)? {
+            return Ok(None);
+        }
+        if !warp.is_active(lane) {
+            self.mention_passed_breakpoints(&warp, moving);
+        }
+        // A run that ends with no break has timed out at a barrier, with the pc already past it.
+        let is_waiting = !warp.is_broken && moving.stops.is_some();
+        match moving.step.advance(&self.target, warp, has_moved)? {
+            Action::Arrive(arrival) if is_waiting => moving.arrival = Some(arrival),
+            Action::Arrive(arrival) => return self.stop_on_arrival(thread, arrival).map(|()| None),
+            Action::Move(_) if is_waiting => {}
+            Action::Move(next) => return Ok(Some(next)),
+        }
+        Ok(Some(Move::Instruction))
+    }
+
+    fn mention_passed_breakpoints(&self, warp: &Warp, moving: &mut Moving) {
+        for encounter in self.encounters(Side::Gpu(warp.id.device), warp.active_pc()) {
+            if moving.passed.insert(encounter.number) {
+                self.notice(format!("[Other lanes of the warp came to breakpoint {} during the step]", encounter.number));
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What front ends and the engine say to each other: plain data, one request for each user action.
+
+mod connection;
+mod event;
+mod gpu;
+mod program;
+mod request;
+mod value;
+
+pub use connection::*;
+pub use event::*;
+pub use gpu::*;
+pub use program::*;
+pub use request::*;
+pub use value::*;

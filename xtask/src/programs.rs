@@ -1,0 +1,80 @@
+//! Builds the programs that the tests debug.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::Result;
+
+use crate::{root, run, toolkit};
+
+pub const ARCHITECTURE: &str = "sm_90";
+
+/// Each output with its command. Libraries are in the first round, since programs link them.
+#[rustfmt::skip]
+const ROUNDS: [&[(&str, &str)]; 2] = [
+    &[
+        ("libblind.so", "gcc -O2 -shared -fPIC -s -fno-asynchronous-unwind-tables -fomit-frame-pointer blind_library.c -ldl"),
+        ("liblinked.so", "g++ -g -shared -fPIC library.cpp"),
+        ("libplugin.so", "g++ -g -gdwarf-4 -gz -shared -fPIC library.cpp"),
+    ],
+    &[
+        ("blind", "gcc -g blind_caller.c -L. -lblind -Wl,-rpath,$ORIGIN"),
+        ("flow", "g++ -g -pthread flow.cpp -L. -llinked -ldl -Wl,-rpath,$ORIGIN"),
+        ("values", "g++ -g values.cpp"),
+        ("values-static", "g++ -g -gdwarf-4 -static values.cpp"),
+        ("values-bare", "g++ values.cpp"),
+        ("inlined", "g++ -g -O2 inlined.cpp"),
+        ("host_bench", "g++ -g host_bench.cpp -ldl"),
+        ("reciprocal", "nvcc -g -G reciprocal.cu"),
+        ("reciprocal-ptx", "nvcc -g -G -arch=compute_75 reciprocal.cu"),
+        ("matmul", "nvcc -g -G matmul.cu"),
+        ("frames", "nvcc -g -G frames.cu"),
+        ("frames-rdc", "nvcc -g -G -rdc=true frames.cu"),
+        ("frames-opt", "nvcc -g -O2 -lineinfo frames.cu"),
+        ("faults", "nvcc -g -G faults.cu"),
+        ("faults-opt", "nvcc -O2 -lineinfo faults.cu"),
+        ("launches", "nvcc -g -G launches.cu"),
+        ("spaces", "nvcc -g -G -maxrregcount=24 spaces.cu"),
+        ("devices", "nvcc -g -G devices.cu"),
+    ],
+];
+
+/// Puts the programs, their sources and the recorded cores into a folder.
+pub fn build(folder: &Path, architecture: &str) -> Result<()> {
+    let toolkit = toolkit::install()?;
+    std::fs::create_dir_all(folder)?;
+    let mut inputs = format!("{ROUNDS:?} {architecture} {}", toolkit.display()).into_bytes();
+    for source in ["programs", "programs/cores"] {
+        let mut files: Vec<_> = std::fs::read_dir(root().join(source))?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+        files.sort();
+        for file in files.iter().filter(|file| file.is_file()) {
+            std::fs::copy(file, folder.join(file.file_name().unwrap_or_default()))?;
+            inputs.extend(std::fs::read(file)?);
+        }
+    }
+    let stamp = folder.join(".inputs");
+    if std::fs::read(&stamp).is_ok_and(|built_from| built_from == inputs) {
+        return Ok(());
+    }
+    println!("Building the test programs...");
+    let compile = |(output, line): &(&str, &str)| {
+        let (compiler, arguments) = line.split_once(' ').unwrap_or_default();
+        let mut command = Command::new(if compiler == "nvcc" { toolkit.join("bin/nvcc") } else { compiler.into() });
+        if compiler == "nvcc" {
+            command.args(["-w", "-Xnvlink", "--suppress-stack-size-warning", "-L"]).arg(toolkit.join("lib"));
+            command.args((!arguments.contains("-arch")).then(|| format!("-arch={architecture}")));
+        }
+        run(command.args(arguments.split(' ')).args(["-o", output]).current_dir(folder))
+    };
+    for round in ROUNDS {
+        let queue = Mutex::new(round.iter());
+        let next = || queue.lock().ok()?.next();
+        std::thread::scope(|scope| {
+            let count = std::thread::available_parallelism().map_or(1, usize::from);
+            let workers: Vec<_> = (0..count).map(|_| scope.spawn(|| std::iter::from_fn(next).try_for_each(compile))).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+    }
+    Ok(std::fs::write(stamp, inputs)?)
+}
