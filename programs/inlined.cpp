@@ -3,7 +3,7 @@
 volatile int sink;
 
 __attribute__((noinline)) int leaf(int seed, double scale) {
-  sink = seed * scale;  // LEAF
+  sink = seed * scale;  // IN_LEAF
   return seed + 1;
 }
 

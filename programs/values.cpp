@@ -12,7 +12,7 @@ struct Shape : Named, Point {
   static const int Corners = 4;
   Kind kind;
   int area() const {
-    return x * y;  // IN_METHOD
+    return x * y;  // IN_AREA
   }
 };
 template <typename T> struct Box { T item; };
@@ -59,7 +59,7 @@ int main() {
   int shadowed = 1;
   {
     int shadowed = 2;
-    zeros[500] = shadowed;  // READY
+    zeros[500] = shadowed;  // READY_ON_HOST
   }
   makeMixed(), makeBig(), makeOwner(), makeFloat(), twice(1.5);
   printf("area %d, packed %d %u, text %s\n", alias.area(), packed.low, packed.wide, text);

@@ -26,6 +26,8 @@ pub(crate) struct Console {
     pub exit_status: Option<u8>,
     pub last_failed: bool,
     source_depth: usize,
+    /// Ends all the nested files, since each might otherwise go on to nest again.
+    is_too_deep: bool,
     /// Set once the program has stopped or exited: to whether it was the plain end of a step.
     outcome: Option<bool>,
 }
@@ -44,7 +46,7 @@ impl Console {
             focus: None,
             exit_status: None,
             last_failed: false,
-            source_depth: 0,
+            source_depth: 0, is_too_deep: false,
             outcome: None,
         }
     }
@@ -61,8 +63,16 @@ impl Console {
 
     /// Waits until the program stops or exits. Returns whether that was the plain end of a step.
     pub fn run(&mut self, request: Request) -> Result<bool> {
+        self.start(request)?;
+        self.wait()
+    }
+
+    pub fn start(&mut self, request: Request) -> Result<()> {
         self.outcome = None;
-        self.ask(request)?;
+        self.ask(request).map(drop)
+    }
+
+    pub fn wait(&mut self) -> Result<bool> {
         loop {
             if let Some(was_step) = self.outcome {
                 return Ok(was_step);
@@ -107,10 +117,14 @@ impl Console {
     }
 
     pub fn execute_file(&mut self, path: &Path) -> Result<()> {
-        ensure!(self.source_depth < MAX_SOURCE_DEPTH, "Command files are nested more than {MAX_SOURCE_DEPTH} deep.");
+        self.is_too_deep = self.source_depth == MAX_SOURCE_DEPTH;
+        ensure!(!self.is_too_deep, "Command files are nested more than {MAX_SOURCE_DEPTH} deep.");
         let text = sources::read_text(path).with_context(|| format!("Cannot read {}", path.display()))?;
         self.source_depth += 1;
-        text.lines().for_each(|line| self.execute(line));
+        for line in text.lines() {
+self.execute(line);
+if self.is_too_deep { break; }
+}
         self.source_depth -= 1;
         Ok(())
     }

@@ -46,7 +46,7 @@ pub(crate) struct Elf {
     pub sections: Vec<Section>,
     /// From the lowest to the highest address that is loaded.
     pub extent: Range<u64>,
-    /// A cubin that no driver has placed. Its functions all start at 0, so we place them.
+    /// A cubin that no driver has placed. Its sections all start at 0, so we place them.
     unplaced: bool,
 }
 
@@ -69,7 +69,7 @@ impl Elf {
     pub fn from_unplaced_cubin(bytes: Vec<u8>) -> Result<Self> {
         let mut elf = Self::from_bytes(bytes)?;
         elf.unplaced = true;
-        for section in elf.sections.iter_mut().filter(|section| section.is_code()) {
+        for section in elf.sections.iter_mut().filter(|section| section.header.sh_flags(LE).contains(elf::SHF_ALLOC)) {
             let start = section.header.sh_offset(LE);
             section.addresses = start..start.saturating_add(section.header.sh_size(LE));
         }
@@ -197,13 +197,9 @@ impl Elf {
 }
 
 impl Section {
-    fn is_code(&self) -> bool {
-        self.header.sh_flags(LE).contains(elf::SHF_EXECINSTR)
-    }
-
     /// The driver leaves the functions that it has not loaded at address 0.
     fn is_placed_code(&self) -> bool {
-        self.is_code() && self.addresses.start != 0
+        self.header.sh_flags(LE).contains(elf::SHF_EXECINSTR) && self.addresses.start != 0
     }
 }
 

@@ -62,13 +62,25 @@ pub fn matches(qualified: &str, typed: &str) -> bool {
     let is_anchored = typed.starts_with("::");
     (has.len() == wants.len() || has.len() > wants.len() && !is_anchored)
         && has.iter().rev().zip(wants.iter().rev()).all(|(has, wants)| {
-            without_arguments(has) == *wants || equal_but_for_spaces(has, wants)
+            without_arguments(has) == *wants || equivalent(has, wants)
         })
 }
 
-pub fn equal_but_for_spaces(a: &str, b: &str) -> bool {
-    let solid = |byte: &u8| *byte != b' ';
-    a.bytes().filter(solid).eq(b.bytes().filter(solid))
+/// Whether two names are the same but for spacing, and for the spelling of integer types in
+/// template arguments: GCC writes `long unsigned int`.
+pub fn equivalent(a: &str, b: &str) -> bool {
+    fn parts(name: &str) -> impl Iterator<Item = (Vec<&str>, &str)> {
+        name.split_inclusive(['<', '>', ',', '*', '&']).map(|part| {
+            let (words, mark) = part.split_at(part.trim_end_matches(['<', '>', ',', '*', '&']).len());
+            let mut words: Vec<_> = words.split_whitespace().collect();
+            if words.iter().any(|word| matches!(*word, "short" | "long" | "unsigned")) {
+                words.retain(|word| *word != "int");
+            }
+            words.sort_unstable();
+            (words, mark)
+        })
+    }
+    parts(a.trim()).eq(parts(b.trim()))
 }
 
 fn is_operator(name: &str) -> bool {
@@ -110,6 +122,8 @@ mod tests {
             ("geo::Box<int, a::b>::area", "Box::area", true),
             ("geo::Box<int, a::b>::area", "geo::Box<int,a::b>::area", true),
             ("geo::Box<int>::area", "Box<float>::area", false),
+            ("Box<long unsigned int, Box<int> >", "Box<unsigned long,Box<int>>", true),
+            ("Box<long int>", "Box<long long>", false),
             ("geo::area", "::area", false),
             ("geo::subarea", "area", false),
             ("Box::operator<", "operator<", true),

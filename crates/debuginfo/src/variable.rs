@@ -26,6 +26,11 @@ impl Variable {
         Some(Self { name: entry.name()?, entry })
     }
 
+    /// The same for all instances of one source variable.
+    pub(crate) fn declaration(&self) -> Option<u64> {
+        self.entry.origins().last().map(|entry| entry.id())
+    }
+
     pub fn is_parameter(&self) -> bool {
         self.entry.tag() == dw::DW_TAG_formal_parameter
     }

@@ -38,10 +38,18 @@ pub(crate) struct Image {
     bias: u64,
     /// The loader's record of a host image; 0 until it is known.
     pub link_map: Cell<u64>,
-    embedded: OnceCell<Vec<Rc<Image>>>,
+    fatbin: OnceCell<Fatbin>,
     fatbin_damage: RefCell<Option<String>>,
     kernels: OnceCell<HashSet<String>>,
     listings: RefCell<HashMap<Rc<Path>, Rc<Listing>>>,
+}
+
+#[derive(Default)]
+struct Fatbin {
+    /// One for each source file that has any.
+    cubins: Vec<Rc<Image>>,
+    /// The qualified names of the `__device__`, `__constant__` and `__managed__` variables.
+    variables: HashSet<String>,
 }
 
 impl Image {
@@ -51,7 +59,7 @@ impl Image {
             origin,
             bias,
             link_map: Cell::new(0),
-            embedded: OnceCell::new(),
+            fatbin: OnceCell::new(),
             fatbin_damage: RefCell::default(),
             kernels: OnceCell::new(),
             listings: RefCell::default(),
@@ -117,28 +125,43 @@ impl Image {
         self.fatbin_damage.take().or_else(|| self.module.take_damage().map(|damage| damage.to_string()))
     }
 
-    /// One cubin for each source file in the fatbin.
     pub fn embedded(&self) -> &[Rc<Image>] {
-        self.embedded.get_or_init(|| {
+        &self.fatbin().cubins
+    }
+
+    pub fn has_gpu_variable(&self, name: &str) -> bool {
+        self.fatbin().variables.contains(name)
+    }
+
+    fn fatbin(&self) -> &Fatbin {
+        self.fatbin.get_or_init(|| {
             let is_users = matches!(self.origin, Origin::Executable(_)) || self.module.has_debug_info();
-            let cubins = self.path().filter(|_| is_users).map(|path| self.read_fatbin(path));
-            let cubins = cubins.transpose().map_err(|error| self.fatbin_damage.replace(Some(error.to_string())));
-            cubins.ok().flatten().unwrap_or_default()
+            let mut found = Fatbin::default();
+            if let Some(Err(error)) = self.path().filter(|_| is_users).map(|path| self.read_fatbin(path, &mut found)) {
+                self.fatbin_damage.replace(Some(error.to_string()));
+            }
+            found
         })
     }
 
-    fn read_fatbin(&self, path: &Path) -> Result<Vec<Rc<Image>>> {
+    fn read_fatbin(&self, path: &Path, found: &mut Fatbin) -> Result<()> {
         let section = self.module.section_data(".nv_fatbin")?;
         let is_small = section.len() as u64 <= MAX_SPECULATIVE_FATBIN_BYTES;
-        let mut images = Vec::new();
         for entries in fatbin::containers(&section)? {
-            let cubins = entries.iter().filter(|e| e.kind == fatbin::Kind::Cubin && (is_small || e.is_debug()));
-            if let Some(entry) = cubins.max_by_key(|entry| entry.architecture) {
+            let newest = |kind| {
+                let readable = entries.iter().filter(|entry| entry.kind == kind && (is_small || entry.is_debug()));
+                readable.max_by_key(|entry| entry.architecture)
+            };
+            if let Some(entry) = newest(fatbin::Kind::Cubin) {
                 let module = Module::from_unplaced_cubin(entry.unpack()?)?;
-                images.push(Image::new(module.into(), Origin::Embedded(path.to_owned()), 0));
+                let variables = module.symbols().iter().filter(|symbol| !symbol.is_function);
+                found.variables.extend(variables.map(Symbol::display_name));
+                found.cubins.push(Image::new(module.into(), Origin::Embedded(path.to_owned()), 0));
+            } else if let Some(entry) = newest(fatbin::Kind::Ptx) {
+                found.variables.extend(Listing::new(&entry.unpack()?).variables().map(names::demangle));
             }
         }
-        Ok(images)
+        Ok(())
     }
 
     /// Whether this host code only stands in for GPU code, under its name and lines.
@@ -213,7 +236,7 @@ impl Images {
 
     /// Without reading any fatbin.
     pub fn all_known(&self) -> impl Iterator<Item = &Rc<Image>> {
-        self.loaded.iter().chain(self.loaded.iter().filter_map(|image| image.embedded.get()).flatten())
+        self.loaded.iter().chain(self.loaded.iter().filter_map(|image| image.fatbin.get()).flat_map(|fatbin| &fatbin.cubins))
     }
 
     pub fn at(&self, side: Side, address: u64) -> Option<&Rc<Image>> {

@@ -194,7 +194,8 @@ impl Engine {
         let hooks = self.target.hooks.driver.iter().copied().chain(self.target.hooks.loader.map(|(hook, _)| hook));
         let mut wanted: BTreeSet<u64> = users.chain(hooks).collect();
         wanted.extend(self.state.host_step().into_iter().flat_map(|step| step.traps()));
-        match self.target.process_mut()?.set_breakpoints(&wanted).first() {
+        let failures = self.target.process_mut()?.set_breakpoints(&wanted);
+        match failures.first() {
             Some(address) if self.target.process()?.instruction_at(*address).is_some() => {
                 bail!("Cannot insert a breakpoint at {address:#x}: the code there can't be written.")
             }

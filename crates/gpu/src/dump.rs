@@ -121,6 +121,7 @@ impl Dump {
                     first_thread: 0,
                     valid: 0,
                     active: record.u32(16),
+in_driver: record.u32(48),
                     is_broken: record.u32(20) != 0,
                     fault: None,
                     pcs: Default::default(),
@@ -129,6 +130,7 @@ impl Dump {
                     let lane = thread.u32(16) % LANES;
                     home.lanes[lane as usize] = Some(lane_row);
                     warp.valid |= 1 << lane;
+warp.in_driver |= u32::from(thread.u32(40) != 0) << lane;
                     warp.pcs[lane as usize] = thread.u64(0);
                     warp.first_thread = launch.grid.thread_number(thread.dim3(20)).wrapping_sub(lane);
                     warp.fault = warp.fault.or(Fault::new(thread.u32(32), record.optional_u64(0, 24)));

@@ -7,6 +7,8 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub const ASSERTION: Self = Self { code: 12, pc: None };
+
     pub(crate) fn new(code: u32, pc: Option<u64>) -> Option<Self> {
         (code != 0).then_some(Self { code, pc })
     }
@@ -20,7 +22,7 @@ impl Fault {
     }
 
     pub fn is_assertion(self) -> bool {
-        self.code == 12
+        self.code == Self::ASSERTION.code
     }
 
     pub fn name(self) -> &'static str {

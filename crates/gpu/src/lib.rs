@@ -62,6 +62,9 @@ pub struct Warp {
     /// The lanes that have not exited, and those of them that run next.
     pub valid: u32,
     pub active: u32,
+    /// The lanes that are inside one of the driver's routines, such as `printf`. They are shown
+    /// at its call, but their registers are the routine's.
+    pub in_driver: u32,
     /// Stopped by a breakpoint or a trap instruction.
     pub is_broken: bool,
     pub fault: Option<Fault>,
@@ -214,6 +217,10 @@ impl Warp {
 
     pub fn is_active(&self, lane: u32) -> bool {
         self.active >> lane & 1 != 0
+    }
+
+    pub fn is_in_driver(&self, lane: u32) -> bool {
+        self.in_driver >> lane & 1 != 0 || self.is_active(lane) && self.fault.is_some_and(Fault::is_assertion)
     }
 
     pub fn first_active(&self) -> u32 {

@@ -60,6 +60,8 @@ pub struct GpuFault {
     pub origin: Option<FaultOrigin>,
     /// The address that the focused thread used.
     pub address: Option<u64>,
+    /// The condition that was false.
+    pub assertion: Option<String>,
     /// False if the focus is merely a thread of the warp that faulted, or of the kernel.
     pub thread_is_known: bool,
 }

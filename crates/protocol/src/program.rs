@@ -72,6 +72,8 @@ pub struct Frame {
     /// Whether the line alone tells where the frame is: at its start, or at an inlined call.
     pub at_line_start: bool,
     pub function: Option<String>,
+    /// The kernel made this frame to call a signal's handler.
+    pub is_signal_frame: bool,
     /// The grid and block dimensions, for a kernel's frame.
     pub launch: Option<(Dim3, Dim3)>,
     /// Structs and arrays among them are [`Value::Elided`].

@@ -43,10 +43,10 @@ struct Statement<'a> {
 }
 
 impl Listing {
-    /// Takes a `.nv_debug_ptx_txt` section, whose lines end in NUL.
+    /// Takes PTX, or a `.nv_debug_ptx_txt` section, whose lines end in NUL.
     pub fn new(section: &[u8]) -> Self {
         let text = String::from_utf8_lossy(section);
-        let lines: Vec<String> = text.split('\0').map(|line| line.trim().to_owned()).collect();
+        let lines: Vec<String> = text.split(['\0', '\n']).map(|line| line.trim().to_owned()).collect();
         let mut labels = HashMap::new();
         for (number, line) in (1..).zip(&lines) {
             if let Some(label) = line.strip_suffix(':') {
@@ -60,6 +60,15 @@ impl Listing {
     pub fn is_debug(&self) -> bool {
         let target = self.lines.iter().find(|line| line.starts_with(".target"));
         target.is_some_and(|line| line.contains("debug"))
+    }
+
+    /// The mangled names of the variables in global and constant memory.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.lines.iter().filter_map(|line| {
+            let mut words = line.split(['[', '=', ';']).next()?.split_whitespace();
+            let space = words.find(|word| !matches!(*word, ".visible" | ".weak" | ".extern"))?;
+            words.last().filter(|_| matches!(space, ".global" | ".const"))
+        })
     }
 
     /// Lines count from 1.
@@ -190,6 +199,12 @@ mod tests {
         ] {
             assert_eq!(listing(text).control(1), control, "{text}");
         }
+    }
+
+    #[test]
+    fn variables() {
+        let text = ".const .align 4 .b8 weights[16] = {10};\n.visible .global .u64 count;\n.reg .b32 %r;";
+        assert_eq!(listing(text).variables().collect::<Vec<_>>(), ["weights", "count"]);
     }
 
     #[test]

@@ -44,10 +44,12 @@ pub(super) fn step(console: &mut Console, count: &str, motion: Motion) -> Result
 }
 
 pub(super) fn finish(console: &mut Console, _: &str) -> Result<()> {
-    if let Ok(Reply::Focus(_, frame)) = console.ask(Request::Focus) {
+    let selected = console.ask(Request::Focus);
+    console.start(Request::Resume(Motion::Finish))?;
+    if let Ok(Reply::Focus(_, frame)) = selected {
         say!("Run till exit from {}", console.numbered_frame(&frame));
     }
-    console.run(Request::Resume(Motion::Finish)).map(drop)
+    console.wait().map(drop)
 }
 
 pub(super) fn kill(console: &mut Console, _: &str) -> Result<()> {

@@ -18,6 +18,9 @@ impl Console {
     }
 
     pub(super) fn frame(&self, frame: &Frame) -> String {
+        if frame.is_signal_frame {
+            return "<signal handler called>".to_owned();
+        }
         let address = if frame.at_line_start { String::new() } else { format!("{:#018x} in ", frame.pc) };
         let function = self.palette.function(frame.function.as_deref().unwrap_or("??"));
         let launch = frame.launch.map(|(grid, block)| format!("<<<{grid},{block}>>>")).unwrap_or_default();

@@ -82,6 +82,7 @@ fn fault_report(fault: &GpuFault) -> String {
         format!("The exception was triggered at PC {:#x}{function}{line}", origin.pc)
     }));
     lines.extend(fault.address.map(|address| format!("The thread below used the address {address:#x}.")));
+    lines.extend(fault.assertion.as_ref().map(|condition| format!("Assertion `{condition}` failed.")));
     if !fault.thread_is_known {
         lines.push("Which thread caused it can't be told; the focus may be on another.".to_owned());
     }

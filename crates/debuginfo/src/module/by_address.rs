@@ -1,5 +1,6 @@
 //! What is at an address: its line, its function and the calls that were inlined there.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::rc::Rc;
@@ -35,7 +36,10 @@ impl SourceFrame {
     /// The variables in scope, from the innermost block outwards.
     pub fn variables(&self) -> Result<Vec<Variable>> {
         let lists: Result<Vec<_>> = self.scopes.iter().rev().map(|s| s.variables()).collect();
-        Ok(lists?.concat())
+        // GCC may put an inlined function's variable in a block that its declaration is not in.
+        let (mut variables, mut declarations) = (lists?.concat(), HashSet::new());
+        variables.retain(|variable| declarations.insert(variable.declaration()));
+        Ok(variables)
     }
 
     pub fn result_type(&self) -> Option<Type> {
@@ -60,7 +64,7 @@ impl SourceFrame {
 impl Module {
     pub fn line_at(&self, address: FileAddr) -> Option<LineRow> {
         let (source, sequence) = self.sequence_at(address)?;
-        let (row, end) = sequence.row_at(address);
+        let (row, end) = sequence.row_at(address, |start| self.ends_inlined_call(start));
         let position = source.lines.position(row.file, row.line);
         Some(LineRow { range: row.address..end, position, is_statement: row.is_statement })
     }
@@ -140,6 +144,12 @@ impl Module {
         Some((source, self.scope(holding(source.functions(self.dwarf()), address)?)?))
     }
 
+    fn ends_inlined_call(&self, address: FileAddr) -> bool {
+        let Some((_, function)) = self.function_at(address) else { return false };
+        let (before, after) = (function.chain(FileAddr(address.0 - 1)), function.chain(address));
+        before.iter().any(|scope| scope.function.is_some() && !after.iter().any(|other| Rc::ptr_eq(scope, other)))
+    }
+
     fn described_frames(&self, address: FileAddr) -> Option<Vec<SourceFrame>> {
         let (source, function) = self.function_at(address)?;
         let mut frames: Vec<SourceFrame> = Vec::new();
@@ -176,7 +186,7 @@ impl Module {
         let name = symbol.map(|symbol| symbol.display_name());
         let mut frames = vec![bare(name, symbol.map_or(0, |symbol| symbol.range.start.0))];
         let Some((source, sequence)) = self.sequence_at(address) else { return frames };
-        let calls: Vec<_> = sequence.inlined_calls(sequence.row_at(address).0).collect();
+        let calls: Vec<_> = sequence.inlined_calls(sequence.row_at(address, |_| false).0).collect();
         for (depth, (function, call)) in calls.into_iter().rev().enumerate() {
             let caller = &mut frames[depth];
             caller.position = source.lines.position(call.file, call.line);

@@ -173,5 +173,5 @@ impl Module {
 }
 
 fn has_name(entry: &Entry, name: &str) -> bool {
-    entry.qualified_name().is_some_and(|own| names::equal_but_for_spaces(&own, name))
+    entry.qualified_name().is_some_and(|own| names::equivalent(&own, name))
 }

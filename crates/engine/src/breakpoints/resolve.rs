@@ -9,13 +9,15 @@ use anyhow::{Result, bail};
 use debuginfo::{FileAddr, Position, names};
 
 use super::Location;
-use crate::images::{Image, Images};
+use crate::images::{Image, Images, Origin};
 
 #[derive(Clone)]
 pub(crate) enum Wanted {
     Line { file: PathBuf, line: u32 },
     Function { file: Option<PathBuf>, name: String },
     Address(u64),
+    /// An address that was given before the executable was loaded, and moves with it.
+    InExecutable(u64),
 }
 
 impl fmt::Display for Wanted {
@@ -24,7 +26,7 @@ impl fmt::Display for Wanted {
             Self::Line { file, line } => write!(f, "{}:{line}", file.display()),
             Self::Function { file: Some(file), name } => write!(f, "{}:{name}", file.display()),
             Self::Function { file: None, name } => f.write_str(name),
-            Self::Address(address) => write!(f, "*{address:#x}"),
+            Self::Address(address) | Self::InExecutable(address) => write!(f, "*{address:#x}"),
         }
     }
 }
@@ -54,7 +56,7 @@ impl Resolver {
         let mut known = std::mem::take(&mut self.searched);
         for image in searchable(images) {
             let at = known.iter().position(|(own, _)| std::ptr::eq(own.as_ptr(), &**image));
-            let found = at.map_or_else(|| self.wanted.search(image, images), |at| known.swap_remove(at).1);
+            let found = at.map_or_else(|| self.wanted.search(image), |at| known.swap_remove(at).1);
             self.searched.push((Rc::downgrade(image), found));
         }
         // A kernel's line must not slide down to the next host code, so all images compete.
@@ -75,7 +77,7 @@ impl Resolver {
     pub fn check(&self, images: &Images) -> Result<()> {
         match &self.wanted {
             _ if self.candidates().next().is_some() => Ok(()),
-            Wanted::Address(address) => bail!("No known code is at address {address:#x}."),
+            Wanted::Address(address) | Wanted::InExecutable(address) => bail!("No known code is at address {address:#x}."),
             Wanted::Line { file, line } if !is_header(file) && has_file(images, file) => {
                 bail!("No code is at or after line {line} in file \"{}\".", file.display())
             }
@@ -95,7 +97,7 @@ impl Resolver {
             Wanted::Line { file, line } if has_file(images, file) => format!("No code is at or after line {line} in file \"{}\".", file.display()),
             Wanted::Line { file, .. } => format!("No source file named {}.{hint}", file.display()),
             Wanted::Function { name, .. } => format!("Function \"{name}\" not defined.{hint}"),
-            Wanted::Address(address) => format!("No known code is at address {address:#x}."),
+            Wanted::Address(address) | Wanted::InExecutable(address) => format!("No known code is at address {address:#x}."),
         }
     }
 }
@@ -121,13 +123,17 @@ fn names_file(typed: &Path, file: &Path) -> bool {
 }
 
 impl Wanted {
-    fn search(&self, image: &Rc<Image>, images: &Images) -> Vec<Candidate> {
+    fn search(&self, image: &Image) -> Vec<Candidate> {
         let module = &image.module;
         let candidate = |address, position: Option<Position>, line, is_meant: &dyn Fn(&debuginfo::SourceFrame) -> bool| {
             let frames = module.frames_at(address);
             let hidden = frames.iter().rev().position(is_meant).unwrap_or(0);
             let position = position.or_else(|| frames[frames.len() - 1 - hidden].position.clone());
             Candidate { address, position, line, hidden, is_stand_in: image.is_stand_in(address) }
+        };
+        let at_address = |address: Option<FileAddr>| {
+            let code = address.filter(|&address| module.code_section_at(address).is_some());
+            Vec::from_iter(code.map(|address| Candidate { is_stand_in: false, ..candidate(address, None, 0, &|_| true) }))
         };
         match self {
             Self::Line { file, line } => {
@@ -150,11 +156,8 @@ impl Wanted {
                 };
                 starts.map(|start| candidate(start, None, 0, &is_it)).filter(is_in_file).collect()
             }
-            Self::Address(address) => {
-                let holder = image.side().and_then(|side| images.at(side, *address));
-                let found = holder.filter(|holder| Rc::ptr_eq(holder, image)).map(|_| candidate(image.in_file(*address), None, 0, &|_| true));
-                Vec::from_iter(found.map(|found| Candidate { is_stand_in: false, ..found }))
-            }
+            Self::Address(address) => at_address(image.side().map(|_| image.in_file(*address))),
+            Self::InExecutable(address) => at_address(matches!(image.origin, Origin::Executable(_)).then_some(FileAddr(*address))),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use debuginfo::location::Expression;
-use debuginfo::types::{Encoding, Space, Type};
+use debuginfo::types::{Encoding, Kind, Space, Type};
 use debuginfo::{FileAddr, Global, SourceFrame, Storage, Symbol, Variable, names};
 use expr::{Address, Name, Place, Result, Scope, Value, builtin};
 use host::cpu::{Cpu, Native};
@@ -168,21 +168,23 @@ impl<'a> Names<'a> {
 
     /// Host code has a variable for each `__device__` one, which never holds its value.
     fn behind_stand_in(&self, host: &Image, name: &str, variable: &Variable) -> Result<Option<Name<Binding>>> {
-        if !variable.is_from_cuda_source() {
+        if !variable.is_from_cuda_source() || !host.has_gpu_variable(name) {
             return Ok(None);
         }
         for image in self.images.on_gpus().filter(|image| !image.is_drivers_own()) {
             if let Some(symbol) = data_symbol(image, name) {
                 return Ok(Some(match image.module.global(name, None)? {
                     Some(Global::Variable(own)) => bind(image, &own, own.storage(None)?, None)?,
-                    _ if symbol.is_managed => return Ok(None),
-                    _ => at(image.loaded(symbol.range.start), variable.ty()?),
+                    _ => match variable.ty()?.kind() {
+                        // A managed variable's stand-in is a pointer to it.
+                        Kind::Pointer { target, .. } if symbol.is_managed => at(image.loaded(symbol.range.start), target.clone()),
+                        _ => at(image.loaded(symbol.range.start), variable.ty()?),
+                    },
                 }));
             }
         }
         let why = "it is a GPU variable, and the GPU debugger has not seen its module loaded";
-        let is_unloaded = host.embedded().iter().any(|image| data_symbol(image, name).is_some());
-        is_unloaded.then(|| Ok(bound(Binding::Unavailable(why), variable.ty()?))).transpose()
+Ok(Some(bound(Binding::Unavailable(why), variable.ty()?)))
     }
 
     fn by_symbol(image: &Image, name: &str) -> Option<Name<Binding>> {
@@ -192,7 +194,7 @@ impl<'a> Names<'a> {
             return Some(at(image.loaded(entry), ty.unwrap_or_else(builtin::function)));
         }
         let range = &data_symbol(image, name)?.range;
-        let ty = Type::base("<data without debug information>", range.end.0 - range.start.0, Encoding::Opaque);
+        let ty = Type::base("unknown type", range.end.0 - range.start.0, Encoding::Opaque);
         Some(at(image.loaded(range.start), ty))
     }
 }

@@ -90,7 +90,7 @@ fn number_of(register: Register) -> RegisterNumber {
 impl View<'_> {
     /// A hardware register's low 64 bits.
     pub fn word(&self, saved: Saved) -> Result<u64> {
-        match (self.frame()?.0, saved) {
+        match (self.thread_with_registers()?, saved) {
             (_, Saved::Value(value)) => Ok(value),
             (Thread::Host(_), Saved::Memory(address)) => self.number(Address::generic(address), 8),
             (Thread::Gpu(..), Saved::Memory(address)) => self.number(local(address), 4),
@@ -106,13 +106,22 @@ impl View<'_> {
         }
     }
 
+    pub(super) fn thread_with_registers(&self) -> Result<&Thread> {
+        match self.frame()?.0 {
+            Thread::Gpu(warp, lane) if warp.is_in_driver(*lane) => {
+                Err(because("the thread is in a routine of the driver's, which has its registers"))
+            }
+            thread => Ok(thread),
+        }
+    }
+
     fn host_register(&self, tid: host::Tid, register: RegisterNumber) -> Result<Vec<u8>> {
         let bytes = self.target.process().map_err(because)?.register(tid, host_number(register)?);
         bytes.map_err(because)?.ok_or_else(unknown_register)
     }
 
     fn set_saved(&self, saved: Saved, bytes: &[u8]) -> Result<()> {
-        match (self.frame()?.0, saved) {
+        match (self.thread_with_registers()?, saved) {
             (_, Saved::Value(_)) => Err(because("That register is computed in this frame, and can't be changed.")),
             (Thread::Host(_), Saved::Memory(address)) => self.write(Address::generic(address), bytes),
             (Thread::Gpu(..), Saved::Memory(address)) => self.write(local(address), bytes),
@@ -127,6 +136,7 @@ impl View<'_> {
     }
 
     pub fn gpu_register(&self, register: Register) -> Result<u32> {
+        self.thread_with_registers()?;
         Ok(self.word(self.frame()?.1.saved(number_of(register))?)? as u32)
     }
 

@@ -54,6 +54,7 @@ impl<'a> View<'a> {
 
     /// The stack pointer as it was before this function was called.
     pub fn canonical_frame_address(&self) -> Result<u64> {
+        self.thread_with_registers()?;
         let activation = self.frame()?.1;
         match &activation.rules().ok_or_else(|| because("the function has no unwind tables"))?.frame_address {
             FrameAddress::Offset(register, offset) => Ok(self.word(activation.saved(*register)?)?.wrapping_add_signed(*offset)),

@@ -19,7 +19,7 @@ const NVDISASM_PATIENCE: Duration = Duration::from_secs(20);
 impl Engine {
     pub(crate) fn disassemble(&self, address: &str, count: usize) -> Result<Vec<Instruction>> {
         check_count(count)?;
-        let start = self.with_value(address, |value, view| Ok(value?.as_address(view)?.offset))?;
+        let start = self.address_of(address)?;
         let images = &self.target.images;
         let on_gpu = images.on_gpus().filter_map(|image| image.side()).find_map(|side| Some((side, images.at(side, start)?)));
         let texts = match on_gpu {

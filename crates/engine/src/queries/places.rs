@@ -17,7 +17,10 @@ impl Engine {
     pub(crate) fn wanted(&self, place: BreakpointPlace) -> Result<Wanted> {
         Ok(match place {
             BreakpointPlace::Here => Wanted::Address(self.selected_frame()?.context("No default breakpoint location now selected.")?.activation.pc),
-            BreakpointPlace::Address(text) => Wanted::Address(self.with_value(&text, |value, view| Ok(value?.as_address(view)?.offset))?),
+            BreakpointPlace::Address(text) => {
+                let address = self.address_of(&text)?;
+                if self.selection.is_some() { Wanted::Address(address) } else { Wanted::InExecutable(address) }
+            }
             BreakpointPlace::Function { file, name } => Wanted::Function { file: file.map(PathBuf::from), name },
             BreakpointPlace::Line { file: Some(file), line } => Wanted::Line { file: file.into(), line },
             BreakpointPlace::Line { file: None, line } => {

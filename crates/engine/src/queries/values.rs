@@ -30,6 +30,10 @@ impl Engine {
         then(program.run(&view), &view)
     }
 
+    pub(super) fn address_of(&self, text: &str) -> Result<u64> {
+        self.with_value(text, |value, view| Ok(value?.as_address(view)?.offset))
+    }
+
     pub(crate) fn evaluate(&mut self, text: &str, format: Format, record: bool) -> Result<Reply> {
         let (value, copy) = self.with_value(text, |value, view| {
             let shown = value.clone().and_then(|value| expr::inspect(&value, view, self.style(format)));
@@ -115,7 +119,7 @@ fn has_debug_info(frame: &Frame) -> bool {
 
 fn no_debug_info(frame: &Frame) -> &'static str {
     match frame.thread {
-        Thread::Host(_) => "This function was built without -g.",
-        Thread::Gpu(..) => "This GPU function was built without -G.",
+        Thread::Host(_) => "No debug information covers this function; build it with -g.",
+        Thread::Gpu(..) => "No debug information covers this GPU function; build it with -G.",
     }
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use debuginfo::device;
+use expr::Address;
 use gpu::{Fault, Warp};
 use protocol::{FaultOrigin, GpuFault, StopReason};
 
@@ -17,6 +18,9 @@ use crate::target::Thread;
 
 /// How far out to look for a frame of the user's.
 const MAX_LIBRARY_FRAMES: usize = 16;
+/// In a `-G` build, `assert` calls this with the condition's text.
+const ASSERTION_HELPER: &str = "__assert_fail";
+const FIRST_ARGUMENT: [u32; 2] = [4, 5];
 
 impl Engine {
     /// Says whether there was a fault that the user had not been told of.
@@ -35,6 +39,7 @@ impl Engine {
             name: fault.name().to_owned(),
             origin: fault.pc.map(|pc| self.origin(device, pc)),
             address: culprit.map(|(_, address)| address),
+            assertion: None,
             thread_is_known: is_evident || culprit.is_some(),
         };
         let thread = warp.map(|warp| Thread::Gpu(warp.clone(), culprit.map_or(warp.first_active(), |(lane, _)| lane)));
@@ -43,6 +48,34 @@ impl Engine {
             None => self.stop(None, StopReason::GpuFault(report))?,
         }
         Ok(true)
+    }
+
+    /// Where failed assertions can be caught before the driver takes over their threads' registers.
+    pub(super) fn assertion_breakpoints(&self) -> impl Iterator<Item = (Side, u64)> {
+        let images = self.target.images.on_gpus().filter(|image| !image.is_drivers_own());
+        images.filter_map(|image| image.side().zip(image.address_of(ASSERTION_HELPER)))
+    }
+
+    /// Reports the assertion if the warp is at one of [`Self::assertion_breakpoints`].
+    pub(super) fn report_assertion(&mut self, warp: &Rc<Warp>) -> Result<bool> {
+        let (device, pc) = (warp.id.device, warp.active_pc());
+        let is_failing = self.assertion_breakpoints().any(|place| place == (Side::Gpu(device), pc));
+        // The fault that follows is then no news.
+        if !is_failing || !self.target.gpu_mut()?.faulted.insert(device) {
+            return Ok(false);
+        }
+        self.drop_hits(|other| other.id.device == device)?;
+        let thread = Thread::Gpu(warp.clone(), warp.first_active());
+        let activation = self.target.activation_at(&thread, pc);
+        let view = View::of(&self.target, &thread, &activation);
+        let text = || {
+            let [low, high] = FIRST_ARGUMENT.map(|index| view.gpu_register(gpu::Register::General(index)).map(u64::from));
+            let (quoted, _) = expr::read_string(Address::generic(high.ok()? << 32 | low.ok()?), &view, self.print_elements).ok()?;
+            Some(quoted.trim_matches('"').to_owned())
+        };
+        let (code, name) = (Fault::ASSERTION.code, Fault::ASSERTION.name().to_owned());
+        let report = GpuFault { code, name, origin: None, address: None, assertion: text(), thread_is_known: true };
+        self.stop_in_users_frame(thread, StopReason::GpuFault(report)).map(|()| true)
     }
 
     /// An assertion or a trap stops in a helper that has no source; its caller is what matters.

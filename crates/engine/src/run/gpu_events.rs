@@ -78,10 +78,10 @@ impl Engine {
         self.target.gpu_mut()?.resume().map(|()| true)
     }
 
-    /// The user's, and those of `break_on_launch`.
+    /// All but those of a step.
     pub(super) fn standing_gpu_breakpoints(&self) -> BTreeSet<(u32, u64)> {
         let on_gpu = |(side, address)| if let Side::Gpu(device) = side { Some((device, address)) } else { None };
-        self.breakpoints.places().chain(self.launch_breakpoints()).filter_map(on_gpu).collect()
+        self.breakpoints.places().chain(self.launch_breakpoints()).chain(self.assertion_breakpoints()).filter_map(on_gpu).collect()
     }
 
     pub(super) fn launch_breakpoints(&self) -> impl Iterator<Item = (Side, u64)> {

@@ -49,6 +49,9 @@ impl Engine {
                 self.drop_hits(|other| place(other) == here)?;
                 return self.stop_in_users_frame(thread, StopReason::GpuTrap).map(|()| true);
             }
+            if self.report_assertion(&warp)? {
+                return Ok(true);
+            }
             let encounters = self.encounters(here.0, here.1);
             let is_launch = self.launch_breakpoints().any(|launch| launch == here)
                 && self.target.gpu_mut()?.greeted.insert((warp.id.device, warp.grid.id));

@@ -57,7 +57,7 @@ impl Engine {
             Move::ThroughBarrier(_) => {
                 let warps = self.target.gpu()?.backend.warps_of_sm(device, warp.id.sm)?;
                 block = warps.iter().filter(|other| other.shares_block_with(&warp)).fold(0, |mask, other| mask | 1 << other.id.warp);
-                if !planted.is_empty() && block.count_ones() > 1 {
+                if self.breakpoints.places().any(|(side, _)| side == Side::Gpu(device)) && block.count_ones() > 1 {
                     self.notice("[The block's other warps ran to the barrier, without stopping at breakpoints]");
                 }
                 planted.clear();
@@ -132,6 +132,9 @@ impl Engine {
         let (thread, pc) = (Thread::Gpu(warp.clone(), lane), warp.pc(lane));
         if moving.deadline.is_some() {
             return self.stop(Some(Selection::of(thread)), StopReason::Interrupted).map(|()| None);
+        }
+        if self.report_assertion(&warp)? {
+            return Ok(None);
         }
         if warp.is_broken && moving.stops.as_ref().is_some_and(|stops| !stops.contains(&warp.active_pc())) {
             let culprit = if warp.is_active(lane) { lane } else { warp.first_active() };

@@ -129,7 +129,7 @@ functions! {
     94 get_next_event(queue: u32, event: &mut Struct);
     95 get_elf_image_by_handle(device: u32, handle: u64, kind: u32; image: &mut [u8]);
     96 resume_warps_until_pc(device: u32, sm: u32, warps: u64, pc: u64);
-    97 read_warp_state(device: u32, sm: u32, warp: u32, state: &mut Struct);
+    97 read_warp_state_60(device: u32, sm: u32, warp: u32, state: &mut Struct);
     99 read_generic_memory(device: u32, sm: u32, warp: u32, lane: u32, address: u64; bytes: &mut [u8]);
     100 write_generic_memory(device: u32, sm: u32, warp: u32, lane: u32, address: u64; bytes: &[u8]);
     101 read_global_memory(address: u64; bytes: &mut [u8]);
@@ -145,11 +145,13 @@ functions! {
     129 get_device_info_sizes(device: u32, sizes: &mut Struct);
     130 get_device_info(device: u32, query: u32; buffer: &mut [u8] => length: &mut u32);
     135 read_sm_exception(device: u32, sm: u32, code: &mut u32, pc: &mut u64, is_valid: &mut u8);
+    143 read_warp_state(device: u32, sm: u32, warp: u32, state: &mut Struct);
 }
 
 /// How many of the slots that we use a version has. Reading past them would leave its table.
 fn slots(version: Version) -> usize {
     match version {
+        _ if version >= (12, 9, 0) => 144,
         _ if version >= (12, 5, 0) => 136,
         _ if version >= (12, 4, 0) => 131,
         _ if version >= (10, 0, 0) => 120,

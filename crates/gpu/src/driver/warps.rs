@@ -11,6 +11,7 @@ const SM_EXCEPTION_MASK: usize = 2;
 const WARP_HAS_LANE_ATTRIBUTES: usize = 1;
 const WARP_EXCEPTION: usize = 2;
 const WARP_ERROR_PC: usize = 3;
+const WARP_IN_SYSCALL_LANES: usize = 7;
 
 pub(super) struct Reader<'a> {
     api: &'a Api,
@@ -51,8 +52,10 @@ impl<'a> Reader<'a> {
         let (api, device) = (self.api, self.device);
         let valid: u64 = get(|mask| api.read_valid_warps(device, sm, mask))?;
         let broken: u64 = if valid == 0 { 0 } else { get(|mask| api.read_broken_warps(device, sm, mask))? };
+        // The newer struct only adds fields at the end.
+        let read_state = if api.version >= (12, 9, 0) { Api::read_warp_state } else { Api::read_warp_state_60 };
         let read = |warp| {
-            get_struct(|state| api.read_warp_state(device, sm, warp, state), |state| {
+            get_struct(|state| read_state(api, device, sm, warp, state), |state| {
                 let lane_at = |lane: u32| 40 + 24 * lane as usize;
                 let (grid, valid) = (self.grid(state.u64(0))?, state.u32(28));
                 let first = bits(valid).next().unwrap_or(0);
@@ -64,6 +67,7 @@ impl<'a> Reader<'a> {
                     first_thread: grid.thread_number(state.dim3(lane_at(first) + 8)).wrapping_sub(first),
                     valid,
                     active: state.u32(32),
+in_driver: state.u32(848),
                     is_broken: broken >> warp & 1 != 0,
                     fault: bits(valid).find_map(fault),
                     pcs: std::array::from_fn(|lane| state.u64(lane_at(lane as u32))),
@@ -154,6 +158,7 @@ impl Layout {
                     first_thread: grid.thread_number(record.dim3(20)) / 32 * 32,
                     valid: record.u32(32),
                     active: record.u32(36),
+in_driver: attributes[WARP_IN_SYSCALL_LANES].map_or(0, |lanes| lanes.u32(0)),
                     is_broken: sm_record.u64(8) >> warp & 1 != 0,
                     fault: attributes[WARP_EXCEPTION].and_then(|code| Fault::new(code.u32(0), error_pc)),
                     pcs,

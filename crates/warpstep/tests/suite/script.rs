@@ -1,0 +1,78 @@
+//! Tests written as transcripts.
+//!
+//! - `> COMMAND` is typed. The lines under it must be among its answer's, in that order.
+//! - `[..]` matches any text, and `! TEXT` must be in no line of the answer.
+//! - `@NAME` is the number of the source line that ends in the comment `// NAME`.
+//! - `= @NAME` or `= 12` expects that source line to be shown.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use regex::Regex;
+
+use crate::session::{PROMPT, Session, programs, warpstep};
+
+/// Starts warpstep with these arguments, and plays the script.
+pub fn check(arguments: &str, script: &str) {
+    start(arguments).play(script);
+}
+
+pub fn start(arguments: &str) -> Session {
+    start_with(arguments, &[])
+}
+
+pub fn start_with(arguments: &str, environment: &[(&str, &str)]) -> Session {
+    let mut command = warpstep();
+    command.args(arguments.split_whitespace()).envs(environment.iter().copied());
+    let mut session = Session::over_pipes(command, PROMPT);
+    session.answer();
+    session
+}
+
+fn line_of(marker: &str) -> String {
+    let is_source = |path: &std::path::PathBuf| path.extension().is_some_and(|it| it == "c" || it == "cpp" || it == "cu");
+    let sources = programs().read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(is_source);
+    let comment = format!("// {marker}");
+    let found = sources.filter_map(|path| std::fs::read_to_string(path).unwrap().lines().position(|line| line.ends_with(&comment)));
+    let found: Vec<_> = found.collect();
+    assert_eq!(found.len(), 1, "the marker {marker} must be in exactly one source");
+    (found[0] + 1).to_string()
+}
+
+impl Session {
+    /// Lines before the first command are about the answer to one that has been typed already.
+    pub fn play(&mut self, script: &str) {
+        let markers = Regex::new("@([A-Z][A-Z_]+)").unwrap();
+        let script = markers.replace_all(script, |found: &regex::Captures<'_>| line_of(&found[1]));
+        let (mut answer, mut checked) = (None, 0);
+        for line in script.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            if let Some(command) = line.strip_prefix("> ") {
+                (answer, checked) = (Some(self.command(command)), 0);
+                assert!(!answer.iter().any(|text| text.contains("internal error")), "{}", self.log);
+                continue;
+            }
+            let answer = answer.get_or_insert_with(|| self.answer());
+            if let Some(absent) = line.strip_prefix("! ") {
+                assert!(!answer.contains(absent), "unexpected {absent:?}\n{}", self.log);
+                continue;
+            }
+            let pattern = match line.strip_prefix("= ") {
+                Some(number) => format!("(0x[0-9a-f]+ )?{number} .*"),
+                None => line.split("[..]").map(|part| regex::escape(&squeezed(part))).collect::<Vec<_>>().join(".*"),
+            };
+            let pattern = Regex::new(&format!("^{pattern}$")).unwrap();
+            let at = answer.lines().skip(checked).position(|own| pattern.is_match(squeezed(own).trim()));
+            checked += 1 + at.unwrap_or_else(|| panic!("missing {line:?}\n{}", self.log));
+        }
+    }
+
+    pub fn interrupt(&self) {
+        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGINT).unwrap();
+    }
+}
+
+/// Columns may be any width.
+fn squeezed(text: &str) -> String {
+    let mut characters: Vec<_> = text.replace('\t', " ").chars().collect();
+    characters.dedup_by(|a, b| (*a, *b) == (' ', ' '));
+    characters.into_iter().collect()
+}
