@@ -51,7 +51,9 @@ fn cargo() -> Command {
 
 fn run(command: &mut Command) -> Result<()> {
     let name = command.get_program().to_owned();
-    let status = command.status().with_context(|| format!("cannot run {}; is it installed?", name.display()))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {}; is it installed?", name.display()))?;
     ensure!(status.success(), "{command:?} failed");
     Ok(())
 }
@@ -65,9 +67,13 @@ fn bundle(architecture: &str) -> Result<()> {
     build.arg("--message-format=json-render-diagnostics").stderr(std::process::Stdio::inherit());
     let output = build.output()?;
     ensure!(output.status.success(), "the build failed");
-    for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>() {
+    for message in
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>()
+    {
         let message = message?;
-        if let (Some(built), Some(name)) = (message["executable"].as_str(), message["target"]["name"].as_str()) {
+        if let (Some(built), Some(name)) =
+            (message["executable"].as_str(), message["target"]["name"].as_str())
+        {
             run(Command::new("strip").arg(built).arg("-o").arg(folder.join(name)))?;
         }
     }

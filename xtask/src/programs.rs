@@ -49,7 +49,9 @@ pub fn build(folder: &Path, architecture: &str) -> Result<()> {
     std::fs::create_dir_all(folder)?;
     let mut inputs = format!("{ROUNDS:?} {architecture} {}", toolkit.display()).into_bytes();
     for source in ["programs", "programs/cores"] {
-        let mut files: Vec<_> = std::fs::read_dir(root().join(source))?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+        let mut files: Vec<_> = std::fs::read_dir(root().join(source))?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<_>>()?;
         files.sort();
         for file in files.iter().filter(|file| file.is_file()) {
             std::fs::copy(file, folder.join(file.file_name().unwrap_or_default()))?;
@@ -63,9 +65,15 @@ pub fn build(folder: &Path, architecture: &str) -> Result<()> {
     println!("Building the test programs...");
     let compile = |(output, line): &(&str, &str)| {
         let (compiler, arguments) = line.split_once(' ').unwrap_or_default();
-        let mut command = Command::new(if compiler == "nvcc" { toolkit.join("bin/nvcc") } else { compiler.into() });
+        let mut command = Command::new(if compiler == "nvcc" {
+            toolkit.join("bin/nvcc")
+        } else {
+            compiler.into()
+        });
         if compiler == "nvcc" {
-            command.args(["-w", "-Xnvlink", "--suppress-stack-size-warning", "-L"]).arg(toolkit.join("lib"));
+            command
+                .args(["-w", "-Xnvlink", "--suppress-stack-size-warning", "-L"])
+                .arg(toolkit.join("lib"));
             command.args((!arguments.contains("-arch")).then(|| format!("-arch={architecture}")));
         }
         run(command.args(arguments.split(' ')).args(["-o", output]).current_dir(folder))
@@ -75,8 +83,12 @@ pub fn build(folder: &Path, architecture: &str) -> Result<()> {
         let next = || queue.lock().ok()?.next();
         std::thread::scope(|scope| {
             let count = std::thread::available_parallelism().map_or(1, usize::from);
-            let workers: Vec<_> = (0..count).map(|_| scope.spawn(|| std::iter::from_fn(next).try_for_each(compile))).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            let workers: Vec<_> = (0..count)
+                .map(|_| scope.spawn(|| std::iter::from_fn(next).try_for_each(compile)))
+                .collect();
+            workers.into_iter().try_for_each(|worker| {
+                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
         })?;
     }
     Ok(std::fs::write(stamp, inputs)?)

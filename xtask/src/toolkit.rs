@@ -16,10 +16,21 @@ pub fn install() -> Result<PathBuf> {
     if !folder.exists() {
         println!("Getting NVIDIA's CUDA compiler {VERSION} from PyPI...");
         let partial = folder.with_added_extension("partial");
-        let compiler = ["nvidia-cuda-nvcc", "nvidia-cuda-crt", "nvidia-nvvm"].map(|name| format!("{name}=={VERSION}"));
+        let compiler = ["nvidia-cuda-nvcc", "nvidia-cuda-crt", "nvidia-nvvm"]
+            .map(|name| format!("{name}=={VERSION}"));
         let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--upgrade", "--disable-pip-version-check", "--target"]);
-        pip.arg(&partial).args(compiler).args(["nvidia-cuda-runtime==13.0.*", "nvidia-cuda-cccl==13.0.*"]);
+        pip.args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--upgrade",
+            "--disable-pip-version-check",
+            "--target",
+        ]);
+        pip.arg(&partial)
+            .args(compiler)
+            .args(["nvidia-cuda-runtime==13.0.*", "nvidia-cuda-cccl==13.0.*"]);
         run(&mut pip).context("getting the CUDA compiler needs Python 3 with pip")?;
         std::fs::rename(&partial, &folder)?;
     }

@@ -26,8 +26,17 @@ pub fn trim(from: &Path, to: &Path) -> Result<()> {
     let mut addresses = Vec::new();
     for section in sections {
         match section.sh_type(LE).0 {
-            RELOCATED_IMAGE => addresses.extend(own_module(section).iter().flat_map(|image| image.symbols()).map(|it| it.address())),
-            PARAMETERS => addresses.extend(section.data(LE, &core[..])?.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))),
+            RELOCATED_IMAGE => addresses.extend(
+                own_module(section).iter().flat_map(|image| image.symbols()).map(|it| it.address()),
+            ),
+            PARAMETERS => addresses.extend(
+                section
+                    .data(LE, &core[..])?
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|word| u64::from_le_bytes(*word)),
+            ),
             _ => {}
         }
     }
@@ -47,8 +56,10 @@ pub fn trim(from: &Path, to: &Path) -> Result<()> {
     header.e_shoff.set(LE, (size_of_val(&header) + body.len()) as u64);
     header.e_phoff.set(LE, 0);
     header.e_phnum.set(LE, 0);
-    let mut output = flate2::write::GzEncoder::new(std::fs::File::create(to)?, flate2::Compression::best());
-    output.write_all(&[object::bytes_of(&header), &body, object::bytes_of_slice(&table)].concat())?;
+    let mut output =
+        flate2::write::GzEncoder::new(std::fs::File::create(to)?, flate2::Compression::best());
+    output
+        .write_all(&[object::bytes_of(&header), &body, object::bytes_of_slice(&table)].concat())?;
     output.finish()?;
     Ok(())
 }

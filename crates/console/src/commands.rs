@@ -25,7 +25,13 @@ struct Command {
     action: Action,
 }
 
-const fn command(name: &'static str, aliases: &'static [&'static str], arguments: &'static str, summary: &'static str, action: Action) -> Command {
+const fn command(
+    name: &'static str,
+    aliases: &'static [&'static str],
+    arguments: &'static str,
+    summary: &'static str,
+    action: Action,
+) -> Command {
     Command { name, aliases, arguments, summary, action }
 }
 
@@ -141,7 +147,8 @@ impl Narrowed<'_> {
 
     fn next_words(&self, start: &str) -> Vec<&'static str> {
         let words = self.commands.iter().filter_map(|command| command.word(self.depth));
-        let words = std::collections::BTreeSet::from_iter(words.filter(|word| word.starts_with(start)));
+        let words =
+            std::collections::BTreeSet::from_iter(words.filter(|word| word.starts_with(start)));
         words.into_iter().collect()
     }
 }
@@ -151,8 +158,11 @@ fn narrow(line: &str) -> Narrowed<'_> {
     while narrowed.complete().is_none() {
         let ((typed, rest), depth) = (syntax::first_word(narrowed.rest), narrowed.depth);
         let typed = if (depth, typed) == (0, "i") { "info" } else { typed };
-        let has_alias = |command: &&&Command| command.word(depth + 1).is_none() && command.aliases.contains(&typed);
-        let aliased = narrowed.commands.iter().find(has_alias).and_then(|command| command.word(depth));
+        let has_alias = |command: &&&Command| {
+            command.word(depth + 1).is_none() && command.aliases.contains(&typed)
+        };
+        let aliased =
+            narrowed.commands.iter().find(has_alias).and_then(|command| command.word(depth));
         let word = match (aliased, &narrowed.next_words(typed)[..]) {
             _ if typed.is_empty() => break,
             (Some(word), _) | (None, &[word]) => word,
@@ -169,8 +179,13 @@ pub(crate) fn dispatch(console: &mut Console, line: &str) -> Result<()> {
     // `set x = 1`, even where `x` starts the name of a setting.
     if let ("set", rest) = syntax::first_word(line) {
         let (word, after) = syntax::first_word(rest);
-        let is_setting = all().any(|command| command.name.starts_with("set ") && command.word(1) == Some(word));
-        if rest.contains('=') && !is_setting && !after.starts_with(char::is_alphabetic) && word != "var" {
+        let is_setting =
+            all().any(|command| command.name.starts_with("set ") && command.word(1) == Some(word));
+        if rest.contains('=')
+            && !is_setting
+            && !after.starts_with(char::is_alphabetic)
+            && word != "var"
+        {
             return data::assign(console, rest);
         }
     }
@@ -181,11 +196,19 @@ pub(crate) fn dispatch(console: &mut Console, line: &str) -> Result<()> {
         }
         return (command.action)(console, narrowed.rest);
     }
-    let known: String = (0..narrowed.depth).filter_map(|depth| narrowed.commands[0].word(depth)).flat_map(|word| [word, " "]).collect();
+    let known: String = (0..narrowed.depth)
+        .filter_map(|depth| narrowed.commands[0].word(depth))
+        .flat_map(|word| [word, " "])
+        .collect();
     let typed = narrowed.rest.split_whitespace().next().unwrap_or("");
     match &narrowed.next_words(typed)[..] {
-        [] => bail!("Undefined {known}command: \"{typed}\".  Try \"{}\".", format!("help {known}").trim_end()),
-        words if typed.is_empty() => bail!("\"{}\" must be followed by one of: {}.", known.trim_end(), words.join(", ")),
+        [] => bail!(
+            "Undefined {known}command: \"{typed}\".  Try \"{}\".",
+            format!("help {known}").trim_end()
+        ),
+        words if typed.is_empty() => {
+            bail!("\"{}\" must be followed by one of: {}.", known.trim_end(), words.join(", "))
+        }
         words => bail!("Ambiguous {known}command \"{typed}\": {}.", words.join(", ")),
     }
 }
@@ -204,17 +227,25 @@ pub(crate) fn complete(console: &mut Console, before: &str, start: &str) -> Vec<
     let narrowed = narrow(before);
     let names = match narrowed.complete().map(|command| command.arguments) {
         None => narrowed.next_words(start).into_iter().map(|word| format!("{word} ")).collect(),
-        Some(arguments) if arguments.contains("COORDINATE") => syntax::COORDINATES.map(|name| format!("{name} ")).into(),
-        Some(arguments) if arguments.contains("PLACE") && narrowed.rest.is_empty() => match console.ask(Request::CompletePlace(start.to_owned())) {
-            Ok(Reply::Names(names)) => names,
-            _ => Vec::new(),
-        },
+        Some(arguments) if arguments.contains("COORDINATE") => {
+            syntax::COORDINATES.map(|name| format!("{name} ")).into()
+        }
+        Some(arguments) if arguments.contains("PLACE") && narrowed.rest.is_empty() => {
+            match console.ask(Request::CompletePlace(start.to_owned())) {
+                Ok(Reply::Names(names)) => names,
+                _ => Vec::new(),
+            }
+        }
         Some(_) => {
             let of_kind = |kind| match console.ask(Request::Variables(kind)) {
                 Ok(Reply::Variables(variables)) => variables,
                 _ => Vec::new(),
             };
-            [VariableKind::Locals, VariableKind::Arguments].into_iter().flat_map(of_kind).map(|variable| variable.name).collect()
+            [VariableKind::Locals, VariableKind::Arguments]
+                .into_iter()
+                .flat_map(of_kind)
+                .map(|variable| variable.name)
+                .collect()
         }
     };
     names.into_iter().filter(|name| name.starts_with(start)).collect()
@@ -229,7 +260,10 @@ fn help(_: &mut Console, topic: &str) -> Result<()> {
         if topic.is_empty() {
             say!("{group}:");
         }
-        for command in commands.iter().filter(|command| narrowed.commands.iter().any(|own| own.name == command.name)) {
+        for command in commands
+            .iter()
+            .filter(|command| narrowed.commands.iter().any(|own| own.name == command.name))
+        {
             say!("  {:<34}  {}", command.usage(), command.summary);
         }
     }
@@ -242,9 +276,18 @@ pub fn reference() -> String {
     for (group, commands) in GROUPS {
         text += &format!("\n## {group}\n\n| Command | Short | What it does |\n|---|---|---|\n");
         for command in *commands {
-            let prefix = command.name.rsplit_once(' ').map_or(String::new(), |(prefix, _)| format!("{prefix} "));
-            let aliases: Vec<_> = command.aliases.iter().map(|alias| format!("`{prefix}{alias}`")).collect();
-            text += &format!("| `{}` | {} | {} |\n", command.usage().replace('|', "\\|"), aliases.join(", "), command.summary);
+            let prefix = command
+                .name
+                .rsplit_once(' ')
+                .map_or(String::new(), |(prefix, _)| format!("{prefix} "));
+            let aliases: Vec<_> =
+                command.aliases.iter().map(|alias| format!("`{prefix}{alias}`")).collect();
+            text += &format!(
+                "| `{}` | {} | {} |\n",
+                command.usage().replace('|', "\\|"),
+                aliases.join(", "),
+                command.summary
+            );
         }
     }
     text

@@ -43,9 +43,17 @@ struct Helper(Rc<RefCell<Console>>);
 impl Completer for Helper {
     type Candidate = String;
 
-    fn complete(&self, line: &str, cursor: usize, _: &rustyline::Context<'_>) -> rustyline::Result<(usize, Vec<String>)> {
+    fn complete(
+        &self,
+        line: &str,
+        cursor: usize,
+        _: &rustyline::Context<'_>,
+    ) -> rustyline::Result<(usize, Vec<String>)> {
         let start = line[..cursor].rfind(' ').map_or(0, |space| space + 1);
-        Ok((start, commands::complete(&mut self.0.borrow_mut(), &line[..start], &line[start..cursor])))
+        Ok((
+            start,
+            commands::complete(&mut self.0.borrow_mut(), &line[..start], &line[start..cursor]),
+        ))
     }
 }
 
@@ -58,8 +66,10 @@ impl rustyline::validate::Validator for Helper {}
 impl rustyline::Helper for Helper {}
 
 fn edit(console: Console) -> Result<Console> {
-    let config = Config::builder().completion_type(CompletionType::List).max_history_size(HISTORY_LINES)?;
-    let mut editor = Editor::<Helper, DefaultHistory>::with_config(config.auto_add_history(true).build())?;
+    let config =
+        Config::builder().completion_type(CompletionType::List).max_history_size(HISTORY_LINES)?;
+    let mut editor =
+        Editor::<Helper, DefaultHistory>::with_config(config.auto_add_history(true).build())?;
     let (console, history) = (Rc::new(RefCell::new(console)), history_file());
     editor.set_helper(Some(Helper(console.clone())));
     // History is a convenience, and a home that can't be written is no reason to complain.
@@ -73,7 +83,9 @@ fn edit(console: Console) -> Result<Console> {
                 console.borrow_mut().execute(&line);
             }
             Err(ReadlineError::Interrupted) => say!("Quit"),
-            Err(ReadlineError::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => say!("That was not UTF-8."),
+            Err(ReadlineError::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
+                say!("That was not UTF-8.")
+            }
             Err(_) => break,
         }
     }
@@ -84,6 +96,7 @@ fn edit(console: Console) -> Result<Console> {
 
 fn history_file() -> Option<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-    let folder = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("warpstep");
+    let folder =
+        state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("warpstep");
     std::fs::create_dir_all(&folder).ok().map(|()| folder.join("history"))
 }

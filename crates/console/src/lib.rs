@@ -51,7 +51,8 @@ pub struct Options {
 
 /// Returns the exit status: that of `quit`, or in a batch 1 if the last command failed.
 pub fn run(connection: Connection, options: Options) -> Result<u8> {
-    let (mut signals, requests) = (Signals::new([signal_hook::consts::SIGINT])?, connection.requests.clone());
+    let (mut signals, requests) =
+        (Signals::new([signal_hook::consts::SIGINT])?, connection.requests.clone());
     std::thread::spawn(move || signals.forever().for_each(|_| requests.interrupt()));
 
     let mut console = Console::new(connection, !options.batch);

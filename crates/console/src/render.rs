@@ -58,17 +58,30 @@ pub(crate) fn switch(to: &Focus) -> String {
 }
 
 /// A table whose rows are starred if their flag is set, or `if_empty`.
-pub(crate) fn columns(titles: &[&str], rows: impl Iterator<Item = (bool, Vec<String>)>, if_empty: &str) -> String {
+pub(crate) fn columns(
+    titles: &[&str],
+    rows: impl Iterator<Item = (bool, Vec<String>)>,
+    if_empty: &str,
+) -> String {
     let header = (false, titles.iter().map(|title| title.to_string()).collect());
     let rows: Vec<(bool, Vec<String>)> = [header].into_iter().chain(rows).collect();
     if rows.len() == 1 {
         return if_empty.to_owned();
     }
-    let width = |column: usize| rows.iter().map(|(_, cells)| cells[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter().map(|(_, cells)| cells[column].chars().count()).max().unwrap_or(0)
+    };
     let widths: Vec<_> = (0..titles.len()).map(width).collect();
     let line = |(is_starred, cells): &(bool, Vec<String>)| {
-        let padded = cells.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
-        format!("{} {}", if *is_starred { '*' } else { ' ' }, padded.collect::<Vec<_>>().join("  ").trim_end())
+        let padded = cells
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        format!(
+            "{} {}",
+            if *is_starred { '*' } else { ' ' },
+            padded.collect::<Vec<_>>().join("  ").trim_end()
+        )
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -34,7 +34,8 @@ pub(crate) struct Console {
 
 impl Console {
     pub fn new(connection: Connection, is_interactive: bool) -> Self {
-        let wants_colour = std::env::var_os("NO_COLOR").is_none() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        let wants_colour = std::env::var_os("NO_COLOR").is_none()
+            && std::env::var("TERM").is_ok_and(|term| term != "dumb");
         Self {
             connection,
             is_interactive,
@@ -46,7 +47,8 @@ impl Console {
             focus: None,
             exit_status: None,
             last_failed: false,
-            source_depth: 0, is_too_deep: false,
+            source_depth: 0,
+            is_too_deep: false,
             outcome: None,
         }
     }
@@ -119,12 +121,15 @@ impl Console {
     pub fn execute_file(&mut self, path: &Path) -> Result<()> {
         self.is_too_deep = self.source_depth == MAX_SOURCE_DEPTH;
         ensure!(!self.is_too_deep, "Command files are nested more than {MAX_SOURCE_DEPTH} deep.");
-        let text = sources::read_text(path).with_context(|| format!("Cannot read {}", path.display()))?;
+        let text =
+            sources::read_text(path).with_context(|| format!("Cannot read {}", path.display()))?;
         self.source_depth += 1;
         for line in text.lines() {
-self.execute(line);
-if self.is_too_deep { break; }
-}
+            self.execute(line);
+            if self.is_too_deep {
+                break;
+            }
+        }
         self.source_depth -= 1;
         Ok(())
     }

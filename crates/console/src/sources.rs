@@ -51,9 +51,14 @@ impl Sources {
         let parts: Vec<_> = path.components().collect();
         let ends = (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
         let folders = || self.folders.iter().map(PathBuf::as_path).chain([Path::new("")]);
-        let found = ends.flat_map(|end| folders().map(move |folder| folder.join(&end))).find(|it| it.is_file());
-        let Some(found) = found else { anyhow::bail!("No such file; name its folder with `directory`") };
-        let printable = |line: &str| line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
+        let found = ends
+            .flat_map(|end| folders().map(move |folder| folder.join(&end)))
+            .find(|it| it.is_file());
+        let Some(found) = found else {
+            anyhow::bail!("No such file; name its folder with `directory`")
+        };
+        let printable =
+            |line: &str| line.replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
         let lines: Rc<[String]> = read_text(&found)?.lines().map(printable).collect();
         self.files.insert(path.to_owned(), lines.clone());
         Ok(lines)

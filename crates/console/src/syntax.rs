@@ -6,12 +6,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use protocol::{BreakpointPlace, Coordinates, Dim3, Format};
 
-pub(crate) const COORDINATES: [&str; 8] = ["kernel", "grid", "block", "thread", "device", "sm", "warp", "lane"];
+pub(crate) const COORDINATES: [&str; 8] =
+    ["kernel", "grid", "block", "thread", "device", "sm", "warp", "lane"];
 
 /// A command's name, and the rest. `p/x` and `b*0x10` need no space.
 pub(crate) fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim_start();
-    let (word, rest) = text.split_at(text.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c))).unwrap_or(text.len()));
+    let (word, rest) = text.split_at(
+        text.find(|c: char| !(c.is_alphanumeric() || "_-".contains(c))).unwrap_or(text.len()),
+    );
     (word, rest.trim())
 }
 
@@ -33,14 +36,18 @@ pub(crate) fn ranges(text: &str) -> Result<Vec<RangeInclusive<u32>>> {
 }
 
 pub(crate) fn unquoted(text: &str) -> &str {
-    let inner = |mark| text.strip_prefix(mark)?.strip_suffix(mark).filter(|inner| !inner.contains(mark));
+    let inner =
+        |mark| text.strip_prefix(mark)?.strip_suffix(mark).filter(|inner| !inner.contains(mark));
     inner('"').or_else(|| inner('\'')).unwrap_or(text)
 }
 
 pub(crate) fn path(text: &str) -> Result<PathBuf> {
     ensure!(!text.is_empty(), "A file name is needed.");
     let text = unquoted(text);
-    Ok(text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or_else(|| text.into()))
+    Ok(text
+        .strip_prefix("~/")
+        .and_then(|rest| Some(std::env::home_dir()?.join(rest)))
+        .unwrap_or_else(|| text.into()))
 }
 
 /// `PLACE if CONDITION`
@@ -51,7 +58,9 @@ pub(crate) fn breakpoint(text: &str) -> Result<(BreakpointPlace, Option<String>)
             && (after.is_empty() || after.starts_with([' ', '\t', '(']))
             && before.matches(['"', '\'']).count() % 2 == 0
     };
-    let Some((at, _)) = text.match_indices("if").find(starts_condition) else { return Ok((place(text)?, None)) };
+    let Some((at, _)) = text.match_indices("if").find(starts_condition) else {
+        return Ok((place(text)?, None));
+    };
     let condition = text[at + 2..].trim();
     ensure!(!condition.is_empty(), "A condition must follow `if`.");
     Ok((place(&text[..at])?, Some(condition.to_owned())))
@@ -64,12 +73,18 @@ pub(crate) fn place(text: &str) -> Result<BreakpointPlace> {
     } else if let Some(address) = text.strip_prefix('*') {
         return Ok(BreakpointPlace::Address(address.to_owned()));
     }
-    let is_lone = |&(at, _): &(usize, &str)| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
+    let is_lone =
+        |&(at, _): &(usize, &str)| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
     let (file, rest) = match text.rmatch_indices(':').find(is_lone) {
-        Some((at, _)) => (Some(unquoted(text[..at].trim()).to_owned()), unquoted(text[at + 1..].trim())),
+        Some((at, _)) => {
+            (Some(unquoted(text[..at].trim()).to_owned()), unquoted(text[at + 1..].trim()))
+        }
         None => (None, text),
     };
-    ensure!(!rest.is_empty() && file.as_ref().is_none_or(|file| !file.is_empty()), "A place is FILE:LINE, FUNCTION, LINE or *ADDRESS.");
+    ensure!(
+        !rest.is_empty() && file.as_ref().is_none_or(|file| !file.is_empty()),
+        "A place is FILE:LINE, FUNCTION, LINE or *ADDRESS."
+    );
     if !rest.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) {
         return Ok(BreakpointPlace::Function { file, name: rest.to_owned() });
     }
@@ -83,9 +98,12 @@ pub(crate) fn place(text: &str) -> Result<BreakpointPlace> {
 pub(crate) fn coordinates(text: &str) -> Result<(Coordinates, Vec<&'static str>)> {
     let (mut all, mut bare, mut rest) = (Coordinates::default(), Vec::new(), text.trim());
     while !rest.is_empty() {
-        let (name, after) = rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
+        let (name, after) =
+            rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
         let known = COORDINATES.into_iter().find(|own| *own == name);
-        let name = known.with_context(|| format!("Unknown coordinate at \"{rest}\"; they are {}.", COORDINATES.join(", ")))?;
+        let name = known.with_context(|| {
+            format!("Unknown coordinate at \"{rest}\"; they are {}.", COORDINATES.join(", "))
+        })?;
         let value;
         (value, rest) = after.split_at(after.find(char::is_alphabetic).unwrap_or(after.len()));
         match (name, value.trim().trim_end_matches(',')) {
@@ -123,9 +141,14 @@ impl Modifiers {
     /// With the expression that follows.
     pub fn split(text: &str) -> Result<(Self, &str)> {
         let Some(text) = text.strip_prefix('/') else { return Ok((Self::default(), text)) };
-        let (all, expression) = text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(text.len()));
-        let (digits, letters) = all.split_at(all.find(|c: char| !c.is_ascii_digit()).unwrap_or(all.len()));
-        let mut modifiers = Self { count: (!digits.is_empty()).then(|| number(digits)).transpose()?, ..Self::default() };
+        let (all, expression) =
+            text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(text.len()));
+        let (digits, letters) =
+            all.split_at(all.find(|c: char| !c.is_ascii_digit()).unwrap_or(all.len()));
+        let mut modifiers = Self {
+            count: (!digits.is_empty()).then(|| number(digits)).transpose()?,
+            ..Self::default()
+        };
         for letter in letters.chars() {
             match "bhwg".find(letter) {
                 Some(power) => modifiers.unit = Some(1 << power),
@@ -162,7 +185,10 @@ mod tests {
     #[test]
     fn places_and_conditions() {
         let line = |file: &str, line| BreakpointPlace::Line { file: Some(file.to_owned()), line };
-        let function = |file: Option<&str>, name: &str| BreakpointPlace::Function { file: file.map(str::to_owned), name: name.to_owned() };
+        let function = |file: Option<&str>, name: &str| BreakpointPlace::Function {
+            file: file.map(str::to_owned),
+            name: name.to_owned(),
+        };
         for (text, place, condition) in [
             ("a.cu:10 if idx == 5", line("a.cu", 10), Some("idx == 5")),
             ("'what if é.cu':3 if(x)", line("what if é.cu", 3), Some("(x)")),

@@ -123,8 +123,12 @@ impl Table {
                 0 => None,
                 distance => Some(id_offset.wrapping_sub(distance as usize)),
             },
-            (None, Format::Dwarf32) => Some(body.read_u32()?).filter(|&id| id != !0).map(|id| id as usize),
-            (None, Format::Dwarf64) => Some(body.read_u64()?).filter(|&id| id != !0).map(|id| id as usize),
+            (None, Format::Dwarf32) => {
+                Some(body.read_u32()?).filter(|&id| id != !0).map(|id| id as usize)
+            }
+            (None, Format::Dwarf64) => {
+                Some(body.read_u64()?).filter(|&id| id != !0).map(|id| id as usize)
+            }
         };
         Ok(Record { common, body })
     }
@@ -217,7 +221,9 @@ fn run(common: &Common<'_>, mut code: Slice<'_>, rules: &mut Rules, distance: u6
             dw::DW_CFA_def_cfa_expression => {
                 rules.frame_address = FrameAddress::Expression(read_expression(&mut code)?);
             }
-            dw::DW_CFA_def_cfa | dw::DW_CFA_def_cfa_register | dw::DW_CFA_def_cfa_offset
+            dw::DW_CFA_def_cfa
+            | dw::DW_CFA_def_cfa_register
+            | dw::DW_CFA_def_cfa_offset
             | dw::DW_CFA_def_cfa_sf
             | dw::DW_CFA_def_cfa_offset_sf => {
                 rules.frame_address = frame_address(common, operation, &mut code, rules)?;
@@ -228,7 +234,9 @@ fn run(common: &Common<'_>, mut code: Slice<'_>, rules: &mut Rules, distance: u6
                     _ => read_register_number(&mut code)?,
                 };
                 let rule = match operation {
-                    dw::DW_CFA_restore | dw::DW_CFA_restore_extended => initial.get(&register).cloned(),
+                    dw::DW_CFA_restore | dw::DW_CFA_restore_extended => {
+                        initial.get(&register).cloned()
+                    }
                     _ => Some(register_rule(common, operation, &mut code)?),
                 };
                 match rule {
@@ -271,7 +279,9 @@ fn register_rule(common: &Common<'_>, operation: DwCfa, code: &mut Slice<'_>) ->
     Ok(match operation {
         dw::DW_CFA_undefined => Rule::Undefined,
         dw::DW_CFA_same_value => Rule::SameValue,
-        dw::DW_CFA_offset | dw::DW_CFA_offset_extended => Rule::AtOffset(scaled(code.read_uleb128()? as i64)),
+        dw::DW_CFA_offset | dw::DW_CFA_offset_extended => {
+            Rule::AtOffset(scaled(code.read_uleb128()? as i64))
+        }
         dw::DW_CFA_offset_extended_sf => Rule::AtOffset(scaled(code.read_sleb128()?)),
         dw::DW_CFA_val_offset => Rule::IsOffset(scaled(code.read_uleb128()? as i64)),
         dw::DW_CFA_val_offset_sf => Rule::IsOffset(scaled(code.read_sleb128()?)),
@@ -314,11 +324,15 @@ mod tests {
                 let ours = table.rules(FileAddr(row.start_address())).unwrap().unwrap();
                 if let gimli::CfaRule::RegisterAndOffset { register, offset } = row.cfa() {
                     let expected = (register.0.into(), *offset);
-                    assert!(matches!(ours.frame_address, FrameAddress::Offset(r, o) if (r, o) == expected));
+                    assert!(
+                        matches!(ours.frame_address, FrameAddress::Offset(r, o) if (r, o) == expected)
+                    );
                 }
                 for (register, rule) in row.registers() {
                     if let gimli::RegisterRule::Offset(offset) = rule {
-                        assert!(matches!(ours.registers[&register.0.into()], Rule::AtOffset(o) if o == *offset));
+                        assert!(
+                            matches!(ours.registers[&register.0.into()], Rule::AtOffset(o) if o == *offset)
+                        );
                     }
                 }
             }

@@ -11,12 +11,18 @@ use crate::{FileAddr, Result, slice};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Slot {
     Register(u32),
-    HalfRegister { register: u32, high: bool },
+    HalfRegister {
+        register: u32,
+        high: bool,
+    },
     Predicate(u32),
     UniformRegister(u32),
     UniformPredicate(u32),
     /// In local memory, at an offset from the address in a register.
-    Spilled { register: u32, offset: u32 },
+    Spilled {
+        register: u32,
+        offset: u32,
+    },
     /// In local memory.
     Local(u32),
     Unknown,
@@ -111,13 +117,16 @@ impl RegisterMap {
     pub fn slots(&self, register: RegisterNumber, word: u32, pc: FileAddr) -> Vec<Slot> {
         let pc = pc.0.wrapping_sub(self.start.0);
         let holds = |r: &&Residence| r.word == word && r.written_at < pc && pc <= r.last_read_at;
-        let mut current: Vec<_> = self.residences.get(&register).into_iter().flatten().filter(holds).collect();
+        let mut current: Vec<_> =
+            self.residences.get(&register).into_iter().flatten().filter(holds).collect();
         current.sort_by_key(|residence| std::cmp::Reverse(residence.written_at));
         current.into_iter().map(|residence| residence.slot).collect()
     }
 
     pub fn is_wide(&self, register: RegisterNumber) -> bool {
-        self.residences.get(&register).is_some_and(|all| all.iter().any(|residence| residence.word > 0))
+        self.residences
+            .get(&register)
+            .is_some_and(|all| all.iter().any(|residence| residence.word > 0))
     }
 
     /// Whether an instruction from `from` up to, but not including, `to` puts a new value there.

@@ -69,7 +69,11 @@ impl Elf {
     pub fn from_unplaced_cubin(bytes: Vec<u8>) -> Result<Self> {
         let mut elf = Self::from_bytes(bytes)?;
         elf.unplaced = true;
-        for section in elf.sections.iter_mut().filter(|section| section.header.sh_flags(LE).contains(elf::SHF_ALLOC)) {
+        for section in elf
+            .sections
+            .iter_mut()
+            .filter(|section| section.header.sh_flags(LE).contains(elf::SHF_ALLOC))
+        {
             let start = section.header.sh_offset(LE);
             section.addresses = start..start.saturating_add(section.header.sh_size(LE));
         }

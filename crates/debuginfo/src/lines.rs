@@ -172,14 +172,22 @@ impl Sequence {
 
     /// The row that holds an address of this sequence, and where that row ends. `ends_call` says
     /// whether an inlined call ends at an address.
-    pub fn row_at(&self, address: FileAddr, ends_call: impl FnOnce(FileAddr) -> bool) -> (&Row, FileAddr) {
+    pub fn row_at(
+        &self,
+        address: FileAddr,
+        ends_call: impl FnOnce(FileAddr) -> bool,
+    ) -> (&Row, FileAddr) {
         let after = self.rows.partition_point(|row| row.address <= address).max(1);
         let last = &self.rows[after - 1];
         // Of several rows at one address, all but one are empty. A statement tells the most,
         // unless it is the last of a call, and so belongs to another function than the code does.
         let mut tied = self.rows[..after].iter().rev().take_while(|r| r.address == last.address);
         let statement = tied.find(|row| row.is_statement);
-let row = statement.filter(|_| last.is_statement || !ends_call(last.address)).unwrap_or(last);
+        let row = statement
+            .filter(|row| {
+                (row.file, row.line) == (last.file, last.line) || !ends_call(last.address)
+            })
+            .unwrap_or(last);
         (row, self.rows.get(after).map_or(self.range.end, |next| next.address))
     }
 

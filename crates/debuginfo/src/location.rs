@@ -75,8 +75,13 @@ impl Expression {
     }
 
     /// An attribute's expression, or that of its list which covers `pc`.
-    pub(crate) fn of(entry: &Entry, name: DwAt, pc: Option<FileAddr>) -> crate::Result<Option<Self>> {
-        let with = |code: gimli::Expression<Bytes>| Self { code: code.0, owner: Some(entry.clone()) };
+    pub(crate) fn of(
+        entry: &Entry,
+        name: DwAt,
+        pc: Option<FileAddr>,
+    ) -> crate::Result<Option<Self>> {
+        let with =
+            |code: gimli::Expression<Bytes>| Self { code: code.0, owner: Some(entry.clone()) };
         let list = match entry.attribute(name) {
             None => None,
             Some(AttributeValue::Exprloc(code)) => return Ok(Some(with(code))),
@@ -100,7 +105,9 @@ impl Expression {
         for _ in 0..MAX_OPERATIONS {
             if machine.code.is_empty() {
                 let whole = || Location::Whole(machine.take_part());
-                return Ok(Some(pieces).filter(|p| !p.is_empty()).map_or_else(whole, Location::Pieces));
+                return Ok(Some(pieces)
+                    .filter(|p| !p.is_empty())
+                    .map_or_else(whole, Location::Pieces));
             }
             match DwOp(machine.code.read_u8()?) {
                 dw::DW_OP_piece => pieces.push((machine.take_part(), machine.code.read_uleb128()?)),
@@ -164,8 +171,12 @@ impl Machine<'_> {
             op if (dw::DW_OP_reg0..=dw::DW_OP_reg31).contains(&op) => {
                 self.part = Some(Part::Register((op.0 - dw::DW_OP_reg0.0).into()));
             }
-            dw::DW_OP_regx => self.part = Some(Part::Register(read_register_number(&mut self.code)?)),
-            dw::DW_OP_stack_value => self.part = Some(Part::Value(self.pop()?.to_le_bytes().into())),
+            dw::DW_OP_regx => {
+                self.part = Some(Part::Register(read_register_number(&mut self.code)?))
+            }
+            dw::DW_OP_stack_value => {
+                self.part = Some(Part::Value(self.pop()?.to_le_bytes().into()))
+            }
             dw::DW_OP_implicit_value => {
                 let size = self.code.read_uleb128()? as usize;
                 self.part = Some(Part::Value(self.code.split(size)?.to_vec()));
@@ -195,7 +206,9 @@ impl Machine<'_> {
     fn compute(&mut self, operation: DwOp) -> Result<u64> {
         let context = self.context;
         Ok(match operation {
-            op if (dw::DW_OP_lit0..=dw::DW_OP_lit31).contains(&op) => (op.0 - dw::DW_OP_lit0.0).into(),
+            op if (dw::DW_OP_lit0..=dw::DW_OP_lit31).contains(&op) => {
+                (op.0 - dw::DW_OP_lit0.0).into()
+            }
             op if (dw::DW_OP_breg0..=dw::DW_OP_breg31).contains(&op) => {
                 let base = context.register((op.0 - dw::DW_OP_breg0.0).into())?;
                 base.wrapping_add_signed(self.code.read_sleb128()?)
@@ -228,7 +241,9 @@ impl Machine<'_> {
                 self.peek(depth.into())?
             }
             dw::DW_OP_deref => context.memory(self.pop()?, 8)?,
-            dw::DW_OP_deref_size => context.memory(self.pop()?, self.code.read_u8()?.min(8).into())?,
+            dw::DW_OP_deref_size => {
+                context.memory(self.pop()?, self.code.read_u8()?.min(8).into())?
+            }
             dw::DW_OP_plus_uconst => self.pop()?.wrapping_add(self.code.read_uleb128()?),
             dw::DW_OP_abs => (self.pop()? as i64).unsigned_abs(),
             dw::DW_OP_neg => self.pop()?.wrapping_neg(),
@@ -241,7 +256,9 @@ impl Machine<'_> {
             | dw::DW_OP_GNU_implicit_pointer => return Err(Unavailable::OptimizedOut),
             _ => {
                 let apply = binary(operation).ok_or_else(|| {
-                    Unavailable::Because(format!("its location needs {operation}, which is not supported"))
+                    Unavailable::Because(format!(
+                        "its location needs {operation}, which is not supported"
+                    ))
                 })?;
                 let (right, left) = (self.pop()? as i64, self.pop()? as i64);
                 apply(left, right).ok_or_else(malformed)? as u64

@@ -238,7 +238,8 @@ impl Module {
                 let is_new = |s: &Source| all.iter().all(|k| k.lines.offset() != s.lines.offset());
                 all.extend(others.filter(is_new).collect::<Vec<_>>());
                 for (number, source) in all.iter().enumerate() {
-                    ranges.extend(source.sequences(dwarf).iter().map(|s| (s.range.clone(), number)));
+                    ranges
+                        .extend(source.sequences(dwarf).iter().map(|s| (s.range.clone(), number)));
                 }
             }
             ranges.sort_by_key(|(range, _)| range.start);

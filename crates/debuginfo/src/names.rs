@@ -61,9 +61,11 @@ pub fn matches(qualified: &str, typed: &str) -> bool {
     let (has, wants) = (components(qualified), components(typed.trim_start_matches("::")));
     let is_anchored = typed.starts_with("::");
     (has.len() == wants.len() || has.len() > wants.len() && !is_anchored)
-        && has.iter().rev().zip(wants.iter().rev()).all(|(has, wants)| {
-            without_arguments(has) == *wants || equivalent(has, wants)
-        })
+        && has
+            .iter()
+            .rev()
+            .zip(wants.iter().rev())
+            .all(|(has, wants)| without_arguments(has) == *wants || equivalent(has, wants))
 }
 
 /// Whether two names are the same but for spacing, and for the spelling of integer types in
@@ -71,7 +73,8 @@ pub fn matches(qualified: &str, typed: &str) -> bool {
 pub fn equivalent(a: &str, b: &str) -> bool {
     fn parts(name: &str) -> impl Iterator<Item = (Vec<&str>, &str)> {
         name.split_inclusive(['<', '>', ',', '*', '&']).map(|part| {
-            let (words, mark) = part.split_at(part.trim_end_matches(['<', '>', ',', '*', '&']).len());
+            let (words, mark) =
+                part.split_at(part.trim_end_matches(['<', '>', ',', '*', '&']).len());
             let mut words: Vec<_> = words.split_whitespace().collect();
             if words.iter().any(|word| matches!(*word, "short" | "long" | "unsigned")) {
                 words.retain(|word| *word != "int");

@@ -51,8 +51,12 @@ pub enum FloatKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
     Bool,
-    Integer { signed: bool },
-    Character { signed: bool },
+    Integer {
+        signed: bool,
+    },
+    Character {
+        signed: bool,
+    },
     Float(FloatKind),
     Complex(FloatKind),
     /// Only its bytes can be shown.
@@ -64,16 +68,39 @@ pub struct Type(Rc<Kind>);
 
 pub enum Kind {
     Void,
-    Base { name: String, size: u64, encoding: Encoding },
-    Pointer { target: Type, space: Space },
-    Reference { target: Type, space: Space, is_rvalue: bool },
+    Base {
+        name: String,
+        size: u64,
+        encoding: Encoding,
+    },
+    Pointer {
+        target: Type,
+        space: Space,
+    },
+    Reference {
+        target: Type,
+        space: Space,
+        is_rvalue: bool,
+    },
     /// `count` is `None` if the compiler does not know it.
-    Array { element: Type, count: Option<u64> },
+    Array {
+        element: Type,
+        count: Option<u64>,
+    },
     Record(Record),
     Enum(Enum),
-    Alias { name: String, target: Type },
-    Qualified { qualifier: &'static str, target: Type },
-    Function { result: Type, parameters: Vec<Type> },
+    Alias {
+        name: String,
+        target: Type,
+    },
+    Qualified {
+        qualifier: &'static str,
+        target: Type,
+    },
+    Function {
+        result: Type,
+        parameters: Vec<Type>,
+    },
 }
 
 pub struct Enum {
@@ -106,9 +133,14 @@ pub struct Member {
 pub enum MemberPosition {
     Bytes(u64),
     /// From the record's start.
-    Bits { offset: u64, width: u32 },
+    Bits {
+        offset: u64,
+        width: u32,
+    },
     /// A virtual base: the offset is stored this far from where the vtable pointer points.
-    Virtual { slot: i64 },
+    Virtual {
+        slot: i64,
+    },
 }
 
 impl Record {
@@ -210,7 +242,8 @@ impl Type {
             }
             Kind::Function { result, parameters } => {
                 let parameters: Vec<_> = parameters.iter().map(Type::to_string).collect();
-                let list = if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
+                let list =
+                    if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
                 result.declare(&format!("{declarator}({list})"), leaf)
             }
             Kind::Qualified { qualifier, target } => match target.declared() {

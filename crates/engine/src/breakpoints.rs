@@ -56,7 +56,9 @@ pub(crate) struct Breakpoints {
 impl Encounter {
     /// Whether the thread is to stop. So it is if the condition can't be tested.
     pub fn verdict(&self, view: &View<'_>) -> expr::Result<bool> {
-        self.condition.as_ref().map_or(Ok(true), |program| program.as_ref().map_err(Clone::clone)?.holds(view))
+        self.condition
+            .as_ref()
+            .map_or(Ok(true), |program| program.as_ref().map_err(Clone::clone)?.holds(view))
     }
 }
 
@@ -88,21 +90,39 @@ impl Breakpoints {
 }
 
 impl Engine {
-    pub(crate) fn add_breakpoint(&mut self, wanted: Wanted, condition: Option<String>, temporary: bool) -> Result<protocol::Breakpoint> {
+    pub(crate) fn add_breakpoint(
+        &mut self,
+        wanted: Wanted,
+        condition: Option<String>,
+        temporary: bool,
+    ) -> Result<protocol::Breakpoint> {
         let mut resolver = resolve::Resolver::new(wanted);
         let locations = resolver.resolve(&self.target.images);
         resolver.check(&self.target.images)?;
         self.check_condition(condition.as_deref(), &locations)?;
-        let was_bound = self.target.process.is_some() && locations.iter().any(|l| l.place().is_some());
+        let was_bound =
+            self.target.process.is_some() && locations.iter().any(|l| l.place().is_some());
         self.breakpoints.last_number += 1;
         let number = self.breakpoints.last_number;
-        let breakpoint = Breakpoint { resolver, condition, temporary, enabled: true, hits: 0, locations, was_bound };
+        let breakpoint = Breakpoint {
+            resolver,
+            condition,
+            temporary,
+            enabled: true,
+            hits: 0,
+            locations,
+            was_bound,
+        };
         let description = self.describe_breakpoint(number, &breakpoint);
         self.breakpoints.by_number.insert(number, breakpoint);
         Ok(description)
     }
 
-    pub(crate) fn change_breakpoint(&mut self, number: u32, change: BreakpointChange) -> Result<()> {
+    pub(crate) fn change_breakpoint(
+        &mut self,
+        number: u32,
+        change: BreakpointChange,
+    ) -> Result<()> {
         let missing = || format!("No breakpoint number {number}.");
         if let BreakpointChange::Condition(condition) = &change {
             let breakpoint = self.breakpoints.by_number.get(&number).with_context(missing)?;
@@ -114,7 +134,10 @@ impl Engine {
             BreakpointChange::Enable(enabled) => breakpoint.enabled = enabled,
             BreakpointChange::Condition(condition) => {
                 breakpoint.condition = condition;
-                breakpoint.locations.iter_mut().for_each(|location| drop(location.condition.take()));
+                breakpoint
+                    .locations
+                    .iter_mut()
+                    .for_each(|location| drop(location.condition.take()));
             }
         }
         Ok(())
@@ -124,17 +147,24 @@ impl Engine {
     pub(crate) fn rebind_breakpoints(&mut self) {
         for breakpoint in self.breakpoints.by_number.values_mut() {
             breakpoint.locations = breakpoint.resolver.resolve(&self.target.images);
-            breakpoint.was_bound |= self.target.process.is_some() && breakpoint.locations.iter().any(|l| l.place().is_some());
+            breakpoint.was_bound |= self.target.process.is_some()
+                && breakpoint.locations.iter().any(|l| l.place().is_some());
         }
     }
 
     /// The enabled breakpoints at an address.
     pub(crate) fn encounters(&self, side: Side, address: u64) -> Vec<Encounter> {
         let encounter = |(&number, breakpoint): (&u32, &Breakpoint)| {
-            let location = breakpoint.locations.iter().find(|l| l.place() == Some((side, address)))?;
+            let location =
+                breakpoint.locations.iter().find(|l| l.place() == Some((side, address)))?;
             let compiled = |location: &Location| {
                 let text = breakpoint.condition.as_deref()?;
-                Some(location.condition.get_or_init(|| self.compile_condition(text, location)).clone())
+                Some(
+                    location
+                        .condition
+                        .get_or_init(|| self.compile_condition(text, location))
+                        .clone(),
+                )
             };
             let condition = compiled(location);
             // One about `threadIdx` in a `__host__ __device__` function is not meant for the host.
@@ -142,41 +172,71 @@ impl Engine {
                 && breakpoint.locations.iter().any(|other| matches!(compiled(other), Some(Ok(_))));
             (!is_for_elsewhere).then_some(Encounter { number, hidden: location.hidden, condition })
         };
-        self.breakpoints.by_number.iter().filter(|(_, breakpoint)| breakpoint.enabled).filter_map(encounter).collect()
+        self.breakpoints
+            .by_number
+            .iter()
+            .filter(|(_, breakpoint)| breakpoint.enabled)
+            .filter_map(encounter)
+            .collect()
     }
 
     pub(crate) fn list_breakpoints(&self) -> Vec<protocol::Breakpoint> {
-        self.breakpoints.by_number.iter().map(|(&number, it)| self.describe_breakpoint(number, it)).collect()
+        self.breakpoints
+            .by_number
+            .iter()
+            .map(|(&number, it)| self.describe_breakpoint(number, it))
+            .collect()
     }
 
     /// Where a place is, without making a breakpoint of it.
     pub(crate) fn position_of(&self, wanted: Wanted) -> Result<Position> {
         let mut resolver = resolve::Resolver::new(wanted);
-        let found = resolver.resolve(&self.target.images).into_iter().find_map(|location| location.position);
+        let found = resolver
+            .resolve(&self.target.images)
+            .into_iter()
+            .find_map(|location| location.position);
         found.with_context(|| resolver.why_pending(&self.target.images))
     }
 
     pub(crate) fn report_unbound_breakpoints(&self) {
-        for (number, breakpoint) in self.breakpoints.by_number.iter().filter(|(_, it)| it.enabled && !it.was_bound) {
+        for (number, breakpoint) in
+            self.breakpoints.by_number.iter().filter(|(_, it)| it.enabled && !it.was_bound)
+        {
             let why = match &breakpoint.locations[..] {
                 [] => breakpoint.resolver.why_pending(&self.target.images),
-                _ if self.gpu_mode == GpuMode::Off => "It is in GPU code, and --gpu off was given.".to_owned(),
-                _ if self.target.gpu.is_none() => "It is in GPU code, and the GPU debugger did not start.".to_owned(),
-                _ => "Its GPU code was never loaded: no kernel of that file was launched.".to_owned(),
+                _ if self.gpu_mode == GpuMode::Off => {
+                    "It is in GPU code, and --gpu off was given.".to_owned()
+                }
+                _ if self.target.gpu.is_none() => {
+                    "It is in GPU code, and the GPU debugger did not start.".to_owned()
+                }
+                _ => {
+                    "Its GPU code was never loaded: no kernel of that file was launched.".to_owned()
+                }
             };
-            self.notice(format!("warning: Breakpoint {number} ({}) never took effect. {why}", breakpoint.resolver.wanted));
+            self.notice(format!(
+                "warning: Breakpoint {number} ({}) never took effect. {why}",
+                breakpoint.resolver.wanted
+            ));
         }
     }
 
     fn compile_condition(&self, text: &str, location: &Location) -> Condition {
-        let names = Names::at(&self.target.images, &self.history, &location.image, location.address, location.hidden);
+        let names = Names::at(
+            &self.target.images,
+            &self.history,
+            &location.image,
+            location.address,
+            location.hidden,
+        );
         expr::compile_condition(text, &names).map(Rc::new)
     }
 
     /// It must make sense in at least one place.
     fn check_condition(&self, text: Option<&str>, locations: &[Location]) -> Result<()> {
         let Some(text) = text else { return Ok(()) };
-        let results: Vec<_> = locations.iter().map(|location| self.compile_condition(text, location)).collect();
+        let results: Vec<_> =
+            locations.iter().map(|location| self.compile_condition(text, location)).collect();
         match results.first() {
             None => Ok(expr::check_syntax(text)?),
             Some(Err(error)) if results.iter().all(Condition::is_err) => bail!("{error}"),
@@ -187,13 +247,23 @@ impl Engine {
     fn describe_breakpoint(&self, number: u32, breakpoint: &Breakpoint) -> protocol::Breakpoint {
         // A loaded cubin supersedes its twin in the fatbin.
         let is_superseded = |location: &&Location| {
-            let mut others = breakpoint.locations.iter().filter(|other| matches!(other.place(), Some((Side::Gpu(_), _))));
+            let mut others = breakpoint
+                .locations
+                .iter()
+                .filter(|other| matches!(other.place(), Some((Side::Gpu(_), _))));
             location.place().is_none() && others.any(|other| other.position == location.position)
         };
         let describe = |location: &Location| BreakpointLocation {
             address: location.image.loaded(location.address),
             on_gpu: location.image.is_gpu_code(),
-            function: location.image.module.frames_at(location.address).into_iter().rev().nth(location.hidden).and_then(|f| f.function),
+            function: location
+                .image
+                .module
+                .frames_at(location.address)
+                .into_iter()
+                .rev()
+                .nth(location.hidden)
+                .and_then(|f| f.function),
             source: location.position.as_ref().map(source_line),
         };
         protocol::Breakpoint {
@@ -203,8 +273,16 @@ impl Engine {
             temporary: breakpoint.temporary,
             enabled: breakpoint.enabled,
             hits: breakpoint.hits,
-            locations: breakpoint.locations.iter().filter(|l| !is_superseded(l)).map(describe).collect(),
-            pending_reason: breakpoint.locations.is_empty().then(|| breakpoint.resolver.why_pending(&self.target.images)),
+            locations: breakpoint
+                .locations
+                .iter()
+                .filter(|l| !is_superseded(l))
+                .map(describe)
+                .collect(),
+            pending_reason: breakpoint
+                .locations
+                .is_empty()
+                .then(|| breakpoint.resolver.why_pending(&self.target.images)),
         }
     }
 }

@@ -29,8 +29,8 @@ pub(crate) struct GpuState {
     pub is_halted: bool,
     pub planted: BTreeSet<(u32, u64)>,
     pub hits: VecDeque<Hit>,
-    /// Devices whose fault has been reported since they last loaded a module.
-    pub faulted: HashSet<u32>,
+    /// A fault that the debugger has taken from the program, which would never learn of it.
+    pub fault: Option<Fault>,
     /// Launches that `break_on_launch` has stopped.
     pub greeted: HashSet<LaunchId>,
     census: RefCell<Option<Rc<Census>>>,
@@ -44,7 +44,7 @@ impl GpuState {
             is_halted: false,
             planted: BTreeSet::new(),
             hits: VecDeque::new(),
-            faulted: HashSet::new(),
+            fault: None,
             greeted: HashSet::new(),
             census: RefCell::default(),
             kernel_numbers: RefCell::default(),
@@ -83,7 +83,8 @@ impl GpuState {
             return Ok(census.clone());
         }
         let snapshot = self.backend.snapshot()?;
-        let mut warps: Vec<_> = snapshot.warps.into_iter().filter(|warp| warp.valid != 0).map(Rc::new).collect();
+        let mut warps: Vec<_> =
+            snapshot.warps.into_iter().filter(|warp| warp.valid != 0).map(Rc::new).collect();
         warps.sort_by_key(|warp| warp.identity());
         let census = Rc::new(Census { warps, orphaned_faults: snapshot.orphaned_faults });
         Ok(self.census.borrow_mut().insert(census).clone())

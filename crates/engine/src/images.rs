@@ -27,7 +27,11 @@ pub(crate) enum Side {
 pub(crate) enum Origin {
     Executable(PathBuf),
     Library(PathBuf),
-    Gpu { device: u32, handle: u64, is_drivers_own: bool },
+    Gpu {
+        device: u32,
+        handle: u64,
+        is_drivers_own: bool,
+    },
     /// A cubin in a host file's fatbin, as it is before the driver loads it.
     Embedded(PathBuf),
 }
@@ -75,7 +79,11 @@ impl Image {
     }
 
     pub fn path(&self) -> Option<&Path> {
-        if let Origin::Executable(path) | Origin::Library(path) = &self.origin { Some(path) } else { None }
+        if let Origin::Executable(path) | Origin::Library(path) = &self.origin {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     /// `None` for an embedded cubin, which is nowhere.
@@ -118,11 +126,14 @@ impl Image {
     fn holds(&self, address: u64) -> bool {
         let address = self.in_file(address);
         // The driver scatters a module's functions among those of others.
-        self.module.extent().contains(&address) && (!self.is_gpu_code() || self.module.code_section_at(address).is_some())
+        self.module.extent().contains(&address)
+            && (!self.is_gpu_code() || self.module.code_section_at(address).is_some())
     }
 
     pub fn take_damage(&self) -> Option<String> {
-        self.fatbin_damage.take().or_else(|| self.module.take_damage().map(|damage| damage.to_string()))
+        self.fatbin_damage
+            .take()
+            .or_else(|| self.module.take_damage().map(|damage| damage.to_string()))
     }
 
     pub fn embedded(&self) -> &[Rc<Image>] {
@@ -135,9 +146,12 @@ impl Image {
 
     fn fatbin(&self) -> &Fatbin {
         self.fatbin.get_or_init(|| {
-            let is_users = matches!(self.origin, Origin::Executable(_)) || self.module.has_debug_info();
+            let is_users =
+                matches!(self.origin, Origin::Executable(_)) || self.module.has_debug_info();
             let mut found = Fatbin::default();
-            if let Some(Err(error)) = self.path().filter(|_| is_users).map(|path| self.read_fatbin(path, &mut found)) {
+            if let Some(Err(error)) =
+                self.path().filter(|_| is_users).map(|path| self.read_fatbin(path, &mut found))
+            {
                 self.fatbin_damage.replace(Some(error.to_string()));
             }
             found
@@ -149,7 +163,9 @@ impl Image {
         let is_small = section.len() as u64 <= MAX_SPECULATIVE_FATBIN_BYTES;
         for entries in fatbin::containers(&section)? {
             let newest = |kind| {
-                let readable = entries.iter().filter(|entry| entry.kind == kind && (is_small || entry.is_debug()));
+                let readable = entries
+                    .iter()
+                    .filter(|entry| entry.kind == kind && (is_small || entry.is_debug()));
                 readable.max_by_key(|entry| entry.architecture)
             };
             if let Some(entry) = newest(fatbin::Kind::Cubin) {
@@ -158,7 +174,9 @@ impl Image {
                 found.variables.extend(variables.map(Symbol::display_name));
                 found.cubins.push(Image::new(module.into(), Origin::Embedded(path.to_owned()), 0));
             } else if let Some(entry) = newest(fatbin::Kind::Ptx) {
-                found.variables.extend(Listing::new(&entry.unpack()?).variables().map(names::demangle));
+                found
+                    .variables
+                    .extend(Listing::new(&entry.unpack()?).variables().map(names::demangle));
             }
         }
         Ok(())
@@ -174,23 +192,31 @@ impl Image {
             let variables = self.module.frames_at(address)[0].variables().unwrap_or_default();
             variables.iter().any(|variable| variable.name == PLACEHOLDER_VARIABLE)
         };
-        symbol.name.contains(DEVICE_STUB) || self.kernels().contains(&signature(&symbol.name)) || is_placeholder()
+        symbol.name.contains(DEVICE_STUB)
+            || self.kernels().contains(&signature(&symbol.name))
+            || is_placeholder()
     }
 
     fn kernels(&self) -> &HashSet<String> {
         self.kernels.get_or_init(|| {
             let in_cubins = self.embedded().iter().flat_map(|image| image.module.symbols());
-            let in_cubins = in_cubins.filter(|symbol| symbol.is_kernel).map(|symbol| signature(&symbol.name));
+            let in_cubins =
+                in_cubins.filter(|symbol| symbol.is_kernel).map(|symbol| signature(&symbol.name));
             // With only PTX in the fatbin, the launch stubs still tell the kernels' names.
-            let stubs = self.module.symbols().iter().filter(|symbol| symbol.name.contains(DEVICE_STUB));
-            let by_stubs = stubs.filter_map(|stub| Some(signature(stub.display_name().strip_prefix(DEVICE_STUB)?)));
+            let stubs =
+                self.module.symbols().iter().filter(|symbol| symbol.name.contains(DEVICE_STUB));
+            let by_stubs = stubs
+                .filter_map(|stub| Some(signature(stub.display_name().strip_prefix(DEVICE_STUB)?)));
             in_cubins.chain(by_stubs).collect()
         })
     }
 
     /// The PTX in the named section.
     pub fn listing(&self, section: &Rc<Path>) -> Rc<Listing> {
-        let read = || Listing::new(&self.module.section_data(&section.to_string_lossy()).unwrap_or_default()).into();
+        let read = || {
+            Listing::new(&self.module.section_data(&section.to_string_lossy()).unwrap_or_default())
+                .into()
+        };
         self.listings.borrow_mut().entry(section.clone()).or_insert_with(read).clone()
     }
 }
@@ -236,7 +262,12 @@ impl Images {
 
     /// Without reading any fatbin.
     pub fn all_known(&self) -> impl Iterator<Item = &Rc<Image>> {
-        self.loaded.iter().chain(self.loaded.iter().filter_map(|image| image.fatbin.get()).flat_map(|fatbin| &fatbin.cubins))
+        self.loaded.iter().chain(
+            self.loaded
+                .iter()
+                .filter_map(|image| image.fatbin.get())
+                .flat_map(|fatbin| &fatbin.cubins),
+        )
     }
 
     pub fn at(&self, side: Side, address: u64) -> Option<&Rc<Image>> {

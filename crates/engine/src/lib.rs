@@ -99,7 +99,9 @@ impl Engine {
                 Ok(request) => {
                     let reply = self.guarded(|engine| engine.answer(request));
                     self.report_damage();
-                    let _ = self.messages.send(Message::Reply(reply.map_err(|error| format!("{error:#}"))));
+                    let _ = self
+                        .messages
+                        .send(Message::Reply(reply.map_err(|error| format!("{error:#}"))));
                 }
                 Err(TryRecvError::Empty) => {
                     if was_interrupted {
@@ -133,7 +135,10 @@ impl Engine {
     fn report_damage(&self) {
         for image in self.target.images.all_known() {
             if let Some(damage) = image.take_damage() {
-                self.notice(format!("warning: {}: {damage}; using the parts that are intact.", image.name()));
+                self.notice(format!(
+                    "warning: {}: {damage}; using the parts that are intact.",
+                    image.name()
+                ));
             }
         }
     }

@@ -10,7 +10,10 @@ use crate::run::State;
 impl Engine {
     pub(crate) fn answer(&mut self, request: Request) -> Result<Reply> {
         let works_while_running = matches!(request, Request::Kill | Request::Breakpoints);
-        ensure!(works_while_running || matches!(self.state, State::Still), "The program is running; interrupt it first.");
+        ensure!(
+            works_while_running || matches!(self.state, State::Still),
+            "The program is running; interrupt it first."
+        );
         let done = |()| Reply::Done;
         Ok(match request {
             Request::LoadProgram(path) => self.load_program(&path).map(done)?,
@@ -22,23 +25,41 @@ impl Engine {
             Request::AddBreakpoint { place, condition, temporary } => {
                 Reply::Breakpoint(self.add_breakpoint(self.wanted(place)?, condition, temporary)?)
             }
-            Request::ChangeBreakpoint { number, change } => self.change_breakpoint(number, change).map(done)?,
+            Request::ChangeBreakpoint { number, change } => {
+                self.change_breakpoint(number, change).map(done)?
+            }
             Request::Breakpoints => Reply::Breakpoints(self.list_breakpoints()),
             Request::Threads => Reply::Threads(self.threads()?),
-            Request::FocusThread(number) => self.focus_thread(number).and_then(|()| self.focus())?,
-            Request::FocusGpu(coordinates) => self.focus_gpu(coordinates).and_then(|()| self.focus())?,
+            Request::FocusThread(number) => {
+                self.focus_thread(number).and_then(|()| self.focus())?
+            }
+            Request::FocusGpu(coordinates) => {
+                self.focus_gpu(coordinates).and_then(|()| self.focus())?
+            }
             Request::Focus => self.focus()?,
             Request::Backtrace { limit } => self.backtrace(limit)?,
             Request::SelectFrame(choice) => Reply::Frame(self.select_frame(choice)?),
-            Request::Evaluate { expression, format, record } => self.evaluate(&expression, format, record)?,
+            Request::Evaluate { expression, format, record } => {
+                self.evaluate(&expression, format, record)?
+            }
             Request::Variables(kind) => Reply::Variables(self.variables(kind)?),
-            Request::DescribeType { expression, expand } => Reply::Type(self.describe_type(&expression, expand)?),
-            Request::ReadMemory { address, count, unit, format } => Reply::Memory(self.read_memory(&address, count, unit, format)?),
-            Request::ReadStrings { address, count } => Reply::Memory(self.read_strings(&address, count)?),
-            Request::Disassemble { address, count } => Reply::Instructions(self.disassemble(&address, count)?),
+            Request::DescribeType { expression, expand } => {
+                Reply::Type(self.describe_type(&expression, expand)?)
+            }
+            Request::ReadMemory { address, count, unit, format } => {
+                Reply::Memory(self.read_memory(&address, count, unit, format)?)
+            }
+            Request::ReadStrings { address, count } => {
+                Reply::Memory(self.read_strings(&address, count)?)
+            }
+            Request::Disassemble { address, count } => {
+                Reply::Instructions(self.disassemble(&address, count)?)
+            }
             Request::Registers(names) => Reply::Registers(self.registers(names)?),
             Request::Libraries => Reply::Libraries(self.libraries()),
-            Request::Locate(place) => Reply::Source(source_line(&self.position_of(self.wanted(place)?)?)),
+            Request::Locate(place) => {
+                Reply::Source(source_line(&self.position_of(self.wanted(place)?)?))
+            }
             Request::CompletePlace(start) => Reply::Names(self.complete_place(&start)),
             Request::Gpu { view, filter } => Reply::Gpu(self.gpu_table(view, filter)?),
         })

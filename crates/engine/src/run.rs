@@ -10,7 +10,7 @@ mod loading;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use protocol::{Event, Motion, Stop, StopReason};
 
 use crate::Engine;
@@ -26,7 +26,7 @@ pub(crate) enum State {
     /// Stopped, or with nothing to run.
     Still,
     /// `previous` is where the focus was, and stays if it can.
-    Running { step: Option<HostStep>, previous: Option<Thread> },
+    Running { step: Option<Box<HostStep>>, previous: Option<Thread> },
     /// One warp or block runs, and all else is stopped.
     MovingWarp(Box<gpu_moves::Moving>),
 }
@@ -43,7 +43,7 @@ impl State {
     }
 
     fn host_step(&mut self) -> Option<&mut HostStep> {
-        if let Self::Running { step, .. } = self { step.as_mut() } else { None }
+        if let Self::Running { step, .. } = self { step.as_deref_mut() } else { None }
     }
 }
 
@@ -61,6 +61,14 @@ impl Engine {
             bail!("A core dump can't be run; `run` starts the program afresh.");
         }
         self.target.process()?;
+        if motion == Motion::Continue && self.end_if_faulted()? {
+            return Ok(());
+        }
+        let has_faulted = self.target.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_some());
+        ensure!(
+            !has_faulted,
+            "The program can't go on after the GPU's fault; `continue` ends it, and `run` starts it afresh."
+        );
         let mut selection = match (&self.selection, motion) {
             (None, Motion::Continue) => return self.run_on(None, None),
             (selection, _) => selection.clone().context("No thread is in focus.")?,
@@ -71,18 +79,22 @@ impl Engine {
         }
         match (self.target.course(&selection, motion)?, selection.thread.clone()) {
             (None, Thread::Gpu(..)) if motion != Motion::Continue => {
-                bail!("The kernel has no line information; build it with -G or -lineinfo, or use `stepi`.")
+                bail!(
+                    "The kernel has no line information; build it with -G or -lineinfo, or use `stepi`."
+                )
             }
             (None, thread) => self.run_on(None, Some(thread)),
             (Some(course), Thread::Gpu(warp, lane)) => self.start_gpu_step(warp, lane, course),
-            (Some(course), Thread::Host(tid)) => self.run_on(Some(HostStep::start(&self.target, tid, course)?), Some(Thread::Host(tid))),
+            (Some(course), Thread::Host(tid)) => self
+                .run_on(Some(HostStep::start(&self.target, tid, course)?), Some(Thread::Host(tid))),
         }
     }
 
     /// Lets the whole program go, unless a GPU thread has a stop still to report.
     fn run_on(&mut self, step: Option<(HostStep, Action)>, previous: Option<Thread>) -> Result<()> {
         let (step, action) = step.unzip();
-        (self.state, self.selection) = (State::Running { step, previous }, None);
+        (self.state, self.selection) =
+            (State::Running { step: step.map(Box::new), previous }, None);
         let outcome = self.resume_gpu().and_then(|is_running| match is_running {
             true => self.act_on_host(action.unwrap_or(Action::Run)),
             false => Ok(()),
@@ -98,7 +110,8 @@ impl Engine {
             State::MovingWarp(_) => self.interrupt_gpu_step(),
             State::Running { .. } => {
                 self.halt_all();
-                let thread = self.some_gpu_thread(self.state.previous()).or_else(|| self.some_host_thread());
+                let thread =
+                    self.some_gpu_thread(self.state.previous()).or_else(|| self.some_host_thread());
                 self.stop(thread.map(Selection::of), StopReason::Interrupted)
             }
         }
@@ -143,7 +156,8 @@ impl Engine {
         (self.state, self.selection) = (State::Still, selection);
         // Reading arguments may make the driver fetch all registers, and a plain step shows none.
         let with_arguments = !matches!(reason, StopReason::Stepped { changed_frame: false });
-        let at = self.selection.is_some().then(|| self.describe_selection(with_arguments)).transpose();
+        let at =
+            self.selection.is_some().then(|| self.describe_selection(with_arguments)).transpose();
         let at = at.unwrap_or_else(|error| {
             self.notice(format!("warning: {error:#}"));
             None
@@ -154,8 +168,14 @@ impl Engine {
     }
 
     /// `verdict` is the outcome of the condition, which is true or an error.
-    fn stop_at_breakpoint(&mut self, thread: Thread, encounter: &Encounter, verdict: expr::Result<bool>) -> Result<()> {
-        let (number, condition_error) = (encounter.number, verdict.err().map(|error| error.to_string()));
+    fn stop_at_breakpoint(
+        &mut self,
+        thread: Thread,
+        encounter: &Encounter,
+        verdict: expr::Result<bool>,
+    ) -> Result<()> {
+        let (number, condition_error) =
+            (encounter.number, verdict.err().map(|error| error.to_string()));
         let temporary = self.breakpoints.record_hit(number);
         let selection = Selection { thread, level: 0, hidden: encounter.hidden };
         self.stop(Some(selection), StopReason::Breakpoint { number, temporary, condition_error })
@@ -183,21 +203,35 @@ impl Engine {
             Arrival::Returned(ty) => {
                 // The result may point to GPU memory.
                 self.halt_all();
-                StopReason::Finished { value: ty.and_then(|ty| self.returned_value(&selection.thread, &ty)) }
+                StopReason::Finished {
+                    value: ty.and_then(|ty| self.returned_value(&selection.thread, &ty)),
+                }
             }
         };
         self.stop(Some(selection), reason)
     }
 
     fn plant_on_host(&mut self) -> Result<()> {
-        let users = self.breakpoints.places().filter(|(side, _)| *side == Side::Host).map(|(_, address)| address);
-        let hooks = self.target.hooks.driver.iter().copied().chain(self.target.hooks.loader.map(|(hook, _)| hook));
+        let users = self
+            .breakpoints
+            .places()
+            .filter(|(side, _)| *side == Side::Host)
+            .map(|(_, address)| address);
+        let hooks = self
+            .target
+            .hooks
+            .driver
+            .iter()
+            .copied()
+            .chain(self.target.hooks.loader.map(|(hook, _)| hook));
         let mut wanted: BTreeSet<u64> = users.chain(hooks).collect();
         wanted.extend(self.state.host_step().into_iter().flat_map(|step| step.traps()));
         let failures = self.target.process_mut()?.set_breakpoints(&wanted);
         match failures.first() {
             Some(address) if self.target.process()?.instruction_at(*address).is_some() => {
-                bail!("Cannot insert a breakpoint at {address:#x}: the code there can't be written.")
+                bail!(
+                    "Cannot insert a breakpoint at {address:#x}: the code there can't be written."
+                )
             }
             // Its library is being unloaded, or the process is dying.
             _ => Ok(()),

@@ -99,7 +99,9 @@ impl Activation {
     }
 
     pub fn is_kernel(&self) -> bool {
-        self.code().is_some_and(|(image, address)| image.module.symbol_at(address).is_some_and(|s| s.is_kernel))
+        self.code().is_some_and(|(image, address)| {
+            image.module.symbol_at(address).is_some_and(|s| s.is_kernel)
+        })
     }
 }
 
@@ -111,12 +113,16 @@ impl Target {
 
     pub fn innermost(&self, thread: &Thread) -> Result<Activation> {
         let (warp, lane) = match thread {
-            Thread::Host(tid) => return Ok(self.activation_at(thread, self.process()?.registers(*tid)?.pc())),
+            Thread::Host(tid) => {
+                return Ok(self.activation_at(thread, self.process()?.registers(*tid)?.pc()));
+            }
             Thread::Gpu(warp, lane) => (warp, *lane),
         };
         let actual = self.activation_at(thread, warp.pc(lane));
         Ok(match warp.fault.and_then(|fault| fault.pc).filter(|_| warp.is_active(lane)) {
-            Some(pc) if can_be_shown_at(&actual, pc) => Activation { pc, ran_to: Some(actual.pc), ..actual },
+            Some(pc) if can_be_shown_at(&actual, pc) => {
+                Activation { pc, ran_to: Some(actual.pc), ..actual }
+            }
             _ => actual,
         })
     }
@@ -125,7 +131,9 @@ impl Target {
     pub fn return_addresses(&self, thread: &Thread, innermost: &Activation) -> Result<Vec<u64>> {
         match thread {
             // Asking makes the driver fetch all of the GPU's registers.
-            Thread::Gpu(warp, lane) if !innermost.is_kernel() => Ok(self.gpu()?.backend.return_addresses(warp.lane(*lane))?),
+            Thread::Gpu(warp, lane) if !innermost.is_kernel() => {
+                Ok(self.gpu()?.backend.return_addresses(warp.lane(*lane))?)
+            }
             _ => Ok(Vec::new()),
         }
     }
@@ -137,12 +145,23 @@ impl Target {
         let (mut frames, mut returns, mut hidden) = (Vec::new(), None, selection.hidden);
         let cut_short = loop {
             let sources = activation.code().map(|(image, address)| image.module.frames_at(address));
-            let sources: Vec<_> = sources.map_or(vec![None], |all| all.into_iter().map(Some).collect());
+            let sources: Vec<_> =
+                sources.map_or(vec![None], |all| all.into_iter().map(Some).collect());
             let (count, is_main) = (sources.len(), is_main(&activation));
-            for (inline_depth, source) in sources.into_iter().enumerate().rev().skip(hidden.min(count - 1)) {
-                let (thread, activation, level) = (thread.clone(), activation.clone(), frames.len());
+            for (inline_depth, source) in
+                sources.into_iter().enumerate().rev().skip(hidden.min(count - 1))
+            {
+                let (thread, activation, level) =
+                    (thread.clone(), activation.clone(), frames.len());
                 let has_inlined_callee = inline_depth + 1 < count;
-                frames.push(Frame { thread, level, activation, source, inline_depth, has_inlined_callee });
+                frames.push(Frame {
+                    thread,
+                    level,
+                    activation,
+                    source,
+                    inline_depth,
+                    has_inlined_callee,
+                });
             }
             hidden = 0;
             if is_main || frames.len() >= limit {
@@ -156,7 +175,10 @@ impl Target {
                     if returns.is_none() {
                         returns = Some(self.return_addresses(thread, &activation)?.into_iter());
                     }
-                    Ok(returns.as_mut().and_then(Iterator::next).map(|pc| self.gpu_caller(thread, &activation, pc)))
+                    Ok(returns
+                        .as_mut()
+                        .and_then(Iterator::next)
+                        .map(|pc| self.gpu_caller(thread, &activation, pc)))
                 }
             };
             match caller {
@@ -173,8 +195,10 @@ impl Target {
     pub fn host_caller(&self, thread: &Thread, callee: &Activation) -> Result<Option<Activation>> {
         let view = View::of(self, thread, callee);
         let [pc, stack_pointer] = [Native::PC, Native::STACK_POINTER].map(RegisterNumber::from);
-        let preserved = Native::GENERAL.iter().map(|(_, number)| *number).filter(|&n| Native::is_preserved(n));
-        let mut saved: BTreeMap<_, _> = preserved.filter_map(|n| Some((n.into(), callee.saved(n.into()).ok()?))).collect();
+        let preserved =
+            Native::GENERAL.iter().map(|(_, number)| *number).filter(|&n| Native::is_preserved(n));
+        let mut saved: BTreeMap<_, _> =
+            preserved.filter_map(|n| Some((n.into(), callee.saved(n.into()).ok()?))).collect();
         let (own_stack, mut is_suspended) = (view.word(callee.saved(stack_pointer)?)?, true);
         let (frame_address, return_address) = match (callee.rules(), &callee.image) {
             (Some(rules), _) => {
@@ -184,20 +208,33 @@ impl Target {
                 (frame_address, saved.get(&rules.return_address).copied())
             }
             // A call through a wild pointer has pushed nothing but its return address.
-            (None, None) if !callee.is_suspended && self.process()?.instruction_at(callee.pc).is_none() => {
-                (own_stack.wrapping_add(Native::return_address_depth()), Some(Saved::Memory(own_stack)))
+            (None, None)
+                if !callee.is_suspended && self.process()?.instruction_at(callee.pc).is_none() =>
+            {
+                (
+                    own_stack.wrapping_add(Native::return_address_depth()),
+                    Some(Saved::Memory(own_stack)),
+                )
             }
-            (None, Some(image)) => bail!("{} has no unwind tables for {:#x}", image.name(), callee.pc),
+            (None, Some(image)) => {
+                bail!("{} has no unwind tables for {:#x}", image.name(), callee.pc)
+            }
             (None, None) => bail!("no known code is at {:#x}", callee.pc),
         };
-        let Some(address) = return_address.map(|at| view.word(at)).transpose()?.filter(|&at| at != 0) else {
+        let Some(address) =
+            return_address.map(|at| view.word(at)).transpose()?.filter(|&at| at != 0)
+        else {
             return Ok(None);
         };
         if is_suspended && frame_address <= own_stack {
             bail!("the next frame lies inside this one; the stack may be corrupt");
         }
         saved.extend([(pc, Saved::Value(address)), (stack_pointer, Saved::Value(frame_address))]);
-        Ok(Some(Activation { is_suspended, saved: Some(saved), ..self.activation_at(thread, address) }))
+        Ok(Some(Activation {
+            is_suspended,
+            saved: Some(saved),
+            ..self.activation_at(thread, address)
+        }))
     }
 
     /// The GPU keeps the return addresses itself, so only the registers need the tables.
@@ -211,16 +248,30 @@ impl Target {
     }
 }
 
-fn apply(rules: &Rules, view: &View<'_>, callee: &Activation, frame_address: u64, saved: &mut BTreeMap<RegisterNumber, Saved>) {
+fn apply(
+    rules: &Rules,
+    view: &View<'_>,
+    callee: &Activation,
+    frame_address: u64,
+    saved: &mut BTreeMap<RegisterNumber, Saved>,
+) {
     for (&register, rule) in &rules.registers {
         let place = match rule {
             Rule::Undefined => None,
             Rule::SameValue => callee.saved(register).ok(),
             Rule::InRegister(other) => callee.saved(*other).ok(),
-            Rule::AtOffset(offset) => Some(Saved::Memory(frame_address.wrapping_add_signed(*offset))),
-            Rule::IsOffset(offset) => Some(Saved::Value(frame_address.wrapping_add_signed(*offset))),
-            Rule::AtExpression(code) => view.unwinding_address(code, Some(frame_address)).ok().map(Saved::Memory),
-            Rule::IsExpression(code) => view.unwinding_address(code, Some(frame_address)).ok().map(Saved::Value),
+            Rule::AtOffset(offset) => {
+                Some(Saved::Memory(frame_address.wrapping_add_signed(*offset)))
+            }
+            Rule::IsOffset(offset) => {
+                Some(Saved::Value(frame_address.wrapping_add_signed(*offset)))
+            }
+            Rule::AtExpression(code) => {
+                view.unwinding_address(code, Some(frame_address)).ok().map(Saved::Memory)
+            }
+            Rule::IsExpression(code) => {
+                view.unwinding_address(code, Some(frame_address)).ok().map(Saved::Value)
+            }
         };
         match place {
             Some(place) => saved.insert(register, place),
@@ -238,7 +289,9 @@ fn is_main(activation: &Activation) -> bool {
 /// the code that it has run since must be straight, so that we know what it overwrote.
 fn can_be_shown_at(actual: &Activation, fault: u64) -> bool {
     let Some((image, pc)) = actual.code() else { return false };
-    let (fault, function) = (image.in_file(fault), |at| image.module.symbol_at(at).map(|s| s.range.start));
+    let (fault, function) =
+        (image.in_file(fault), |at| image.module.symbol_at(at).map(|s| s.range.start));
     function(fault) == function(pc)
-        && (image.module.register_map(pc).is_none() || PtxFlow::at(image, pc).is_some_and(|flow| flow.is_straight(fault, pc)))
+        && (image.module.register_map(pc).is_none()
+            || PtxFlow::at(image, pc).is_some_and(|flow| flow.is_straight(fault, pc)))
 }

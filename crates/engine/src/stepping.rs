@@ -43,22 +43,30 @@ impl Target {
             Motion::Finish => {
                 let stack = self.stack(selection, selection.level + 2)?;
                 let mut frames = stack.frames;
-                let why = stack.cut_short.map_or("\"finish\" not meaningful in the outermost frame.".to_owned(), |why| {
-                    format!("The caller can't be found: {why}.")
-                });
+                let why = stack.cut_short.map_or(
+                    "\"finish\" not meaningful in the outermost frame.".to_owned(),
+                    |why| format!("The caller can't be found: {why}."),
+                );
                 ensure!(frames.len() == selection.level + 2, why);
                 let own = &frames[selection.level];
                 if own.inline_depth == 0 {
-                    (Goal::Return(own.source.as_ref().and_then(|source| source.result_type())), frames)
+                    (
+                        Goal::Return(own.source.as_ref().and_then(|source| source.result_type())),
+                        frames,
+                    )
                 } else {
-                    let goal = Goal::Line(LineStep::out_of(own).context("The inlined call has no line information.")?);
+                    let goal = Goal::Line(
+                        LineStep::out_of(own)
+                            .context("The inlined call has no line information.")?,
+                    );
                     frames.pop();
                     (goal, frames)
                 }
             }
             Motion::Next | Motion::Step => {
                 let Some(frames) = self.frames_to_a_line(selection)? else { return Ok(None) };
-                let step = frames.last().and_then(|frame| LineStep::of(frame, motion == Motion::Step));
+                let step =
+                    frames.last().and_then(|frame| LineStep::of(frame, motion == Motion::Step));
                 (Goal::Line(step.context("The frame has no line information.")?), frames)
             }
         };
@@ -73,7 +81,10 @@ impl Target {
         }
         let Some(level) = stack.frames.iter().position(|frame| frame.activation.has_lines()) else {
             let why = stack.cut_short.unwrap_or_default();
-            ensure!(why.is_empty(), "There is no line information here, and {why}. Use `stepi`, or a breakpoint and `continue`.");
+            ensure!(
+                why.is_empty(),
+                "There is no line information here, and {why}. Use `stepi`, or a breakpoint and `continue`."
+            );
             return Ok(None);
         };
         stack.frames.truncate(level + 1);

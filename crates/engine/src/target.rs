@@ -81,7 +81,9 @@ impl Target {
         let mut open = || {
             let module = self.images.open(path)?;
             match module.machine() {
-                Machine::X86_64 => ensure!(module.is_loadable(), "it is an object file, which has not been linked"),
+                Machine::X86_64 => {
+                    ensure!(module.is_loadable(), "it is an object file, which has not been linked")
+                }
                 Machine::Cuda => bail!("it is a cubin or a GPU core dump, not a host program"),
                 _ => bail!("it is not built for {}", Native::NAME),
             }
@@ -100,18 +102,31 @@ impl Target {
         self.images.loaded = Vec::from_iter(program);
     }
 
-    pub fn read(&self, thread: Option<&Thread>, address: Address, bytes: &mut [u8]) -> Result<(), Unavailable> {
+    pub fn read(
+        &self,
+        thread: Option<&Thread>,
+        address: Address,
+        bytes: &mut [u8],
+    ) -> Result<(), Unavailable> {
         let bytes = RefCell::new(bytes);
         let size = bytes.borrow().len();
         self.access(
             thread,
             address,
             &|process| process.borrow().read(address.offset, &mut bytes.borrow_mut()),
-            &|gpu, space| gpu.read(space, address.offset, size).map(|read| bytes.borrow_mut().copy_from_slice(&read)),
+            &|gpu, space| {
+                gpu.read(space, address.offset, size)
+                    .map(|read| bytes.borrow_mut().copy_from_slice(&read))
+            },
         )
     }
 
-    pub fn write(&self, thread: Option<&Thread>, address: Address, bytes: &[u8]) -> Result<(), Unavailable> {
+    pub fn write(
+        &self,
+        thread: Option<&Thread>,
+        address: Address,
+        bytes: &[u8],
+    ) -> Result<(), Unavailable> {
         self.access(
             thread,
             address,
@@ -133,12 +148,17 @@ impl Target {
         let gpu = |space| self.gpu.as_ref().map(|gpu| on_gpu(&*gpu.backend, space));
         let Some(Thread::Gpu(warp, lane)) = thread else {
             if address.space != Space::Generic {
-                return Err(because(format!("{} memory needs a GPU thread in focus", address.space.qualifier())));
+                return Err(because(format!(
+                    "{} memory needs a GPU thread in focus",
+                    address.space.qualifier()
+                )));
             }
             return match (host(), || gpu(gpu::Space::Global)) {
                 (Some(Ok(())), _) => Ok(()),
                 (_, gpu) if gpu() == Some(Ok(())) => Ok(()),
-                (None, _) if self.gpu.is_none() => Err(because(format!("{refusal}: the program is not being run"))),
+                (None, _) if self.gpu.is_none() => {
+                    Err(because(format!("{refusal}: the program is not being run")))
+                }
                 (Some(Err(host::Error::Memory(at))), _) => Err(because(host::Error::Memory(at))),
                 _ => Err(because(refusal)),
             };
@@ -152,7 +172,9 @@ impl Target {
         match gpu(space) {
             Some(Ok(())) => Ok(()),
             _ if address.space == Space::Generic && matches!(host(), Some(Ok(()))) => Ok(()),
-            Some(Err(error @ (gpu::Error::Other(_) | gpu::Error::Stuck(_)))) => Err(because(format!("{refusal}: {error}"))),
+            Some(Err(error @ (gpu::Error::Other(_) | gpu::Error::Stuck(_)))) => {
+                Err(because(format!("{refusal}: {error}")))
+            }
             _ => Err(because(refusal)),
         }
     }

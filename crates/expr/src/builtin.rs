@@ -79,11 +79,15 @@ pub(crate) fn spelled(words: &[&str]) -> Option<Type> {
         ["char"] if !has_sign => character(),
         ["float"] if !has_sign => float(FloatKind::Single),
         ["double"] if !has_sign => float(FloatKind::Double),
-        ["double", "long"] if !has_sign && cfg!(target_arch = "x86_64") => float(FloatKind::Extended),
+        ["double", "long"] if !has_sign && cfg!(target_arch = "x86_64") => {
+            float(FloatKind::Extended)
+        }
         ["char"] => integer(1, signed),
         ["short"] | ["int", "short"] => integer(2, signed),
         [] | ["int"] => integer(4, signed),
-        ["long"] | ["int", "long"] | ["long", "long"] | ["int", "long", "long"] => integer(8, signed),
+        ["long"] | ["int", "long"] | ["long", "long"] | ["int", "long", "long"] => {
+            integer(8, signed)
+        }
         ["__int128"] => integer(16, signed),
         _ => return None,
     })

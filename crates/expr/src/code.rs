@@ -14,7 +14,10 @@ pub(crate) enum Op {
     /// → object
     Object(Place),
     /// → object
-    Variable { index: usize, size: u64 },
+    Variable {
+        index: usize,
+        size: u64,
+    },
     /// number → object
     Dereference(Space),
     /// object → number
@@ -22,13 +25,17 @@ pub(crate) enum Op {
     /// object, number of bytes → object
     Advance,
     /// object → object
-    VirtualBase { slot: i64 },
+    VirtualBase {
+        slot: i64,
+    },
     /// object → number
     Load(Scalar, Option<BitField>),
     /// object, number → number
     Store(Scalar, Option<BitField>),
     /// destination, source → source
-    Copy { size: u64 },
+    Copy {
+        size: u64,
+    },
     Convert(Scalar, Scalar),
     Negate(Scalar),
     Apply(Operator, Scalar),
@@ -112,12 +119,16 @@ fn execute<V, T: Target<V>>(code: &[Op], variables: &[V], target: &T) -> Result<
         let item = match *op {
             Op::Number(number) => Item::Number(number),
             Op::Object(ref place) => object(place.clone(), None),
-            Op::Variable { index, size } => object(target.locate(&variables[index], size)?, Some(index)),
+            Op::Variable { index, size } => {
+                object(target.locate(&variables[index], size)?, Some(index))
+            }
             Op::Dereference(space) => {
                 object(Place::Memory(Address { space, offset: stack.number()? as u64 }), None)
             }
             Op::AddressOf => match stack.object()? {
-                Object { whole: Place::Memory(at), offset, .. } => Item::Number(at.plus(offset).offset.into()),
+                Object { whole: Place::Memory(at), offset, .. } => {
+                    Item::Number(at.plus(offset).offset.into())
+                }
                 _ => return invalid("The value is not in memory, so it has no address."),
             },
             Op::Advance => {
@@ -126,7 +137,8 @@ fn execute<V, T: Target<V>>(code: &[Op], variables: &[V], target: &T) -> Result<
             }
             Op::VirtualBase { slot } => {
                 let derived = stack.object()?;
-                let bytes = derived.whole.part(derived.offset, 8).virtual_base_offset(slot, target)?;
+                let bytes =
+                    derived.whole.part(derived.offset, 8).virtual_base_offset(slot, target)?;
                 Item::Object(derived.advanced(bytes))
             }
             Op::Load(scalar, field) => {

@@ -34,7 +34,11 @@ pub fn compile_condition<S: Scope>(text: &str, scope: &S) -> Result<Program<S::V
 }
 
 /// The type of an expression, or the type that the text names; the flag tells the latter.
-pub fn type_of<S: Scope, T: Target<S::Variable>>(text: &str, scope: &S, target: &T) -> Result<(Type, bool)> {
+pub fn type_of<S: Scope, T: Target<S::Variable>>(
+    text: &str,
+    scope: &S,
+    target: &T,
+) -> Result<(Type, bool)> {
     match parser::parse(text, &Lookup(scope))? {
         Node::Type(ty) => Ok((ty, true)),
         node => Ok((Compiler::new(scope, target).node(&node)?.ty, false)),
@@ -54,7 +58,11 @@ pub fn check_syntax(text: &str) -> Result<()> {
     }
     match parser::parse(text, &Unknown) {
         // What follows a cast to a type of the program looks like an error.
-        Err(Error::Syntax(_)) if text.contains(')') && text.matches('(').count() == text.matches(')').count() => Ok(()),
+        Err(Error::Syntax(_))
+            if text.contains(')') && text.matches('(').count() == text.matches(')').count() =>
+        {
+            Ok(())
+        }
         parsed => parsed.map(drop),
     }
 }
@@ -70,7 +78,9 @@ impl<S: Scope> Names for Lookup<'_, S> {
         let mut compiler = Compiler { scope: self.0, variables: Vec::new(), evaluate: None };
         // A constructor is a function with its class's name.
         let is_class = || matches!(self.0.type_named(name), Ok(Some(_)));
-        compiler.name(name).is_ok_and(|it| !(matches!(it.ty.kind(), Kind::Function { .. }) && is_class()))
+        compiler
+            .name(name)
+            .is_ok_and(|it| !(matches!(it.ty.kind(), Kind::Function { .. }) && is_class()))
     }
 }
 
@@ -171,7 +181,8 @@ impl<'a, S: Scope> Compiler<'a, S> {
             Binary::Comma => Ok(right.after(left.then([Op::Drop]).code)),
             Binary::Assign(operator) => arithmetic::assign(left, operator, right),
             Binary::PostAssign(operator) => {
-                let undo = if operator == Operator::Add { Operator::Subtract } else { Operator::Add };
+                let undo =
+                    if operator == Operator::Add { Operator::Subtract } else { Operator::Add };
                 let changed = arithmetic::assign(left, Some(operator), right)?;
                 let ty = changed.ty.clone();
                 arithmetic::apply(undo, changed, Operand::int(1))?.convert(&ty)
@@ -179,12 +190,17 @@ impl<'a, S: Scope> Compiler<'a, S> {
             Binary::Index => index(left, right),
             Binary::Repeat => {
                 let (Form::Object(_), Some(evaluate)) = (left.form, &self.evaluate) else {
-                    return invalid("Only values in memory can be extended with '@', and not in a condition.");
+                    return invalid(
+                        "Only values in memory can be extended with '@', and not in a condition.",
+                    );
                 };
                 let count = right.integer()?.convert(&builtin::integer(8, true))?;
                 match evaluate(&count.code, &self.variables)? as i64 {
                     // Going through the address refuses a value that is in registers.
-                    count @ 1.. => Ok(Operand { ty: left.ty.array(count as u64), ..left.address()?.dereference()? }),
+                    count @ 1.. => Ok(Operand {
+                        ty: left.ty.array(count as u64),
+                        ..left.address()?.dereference()?
+                    }),
                     _ => invalid("The count after '@' must be positive."),
                 }
             }
@@ -200,7 +216,9 @@ fn index(array: Operand, index: Operand) -> Result<Operand> {
             let offset = arithmetic::scaled(index, ty.size())?;
             Ok(Operand { ty, ..array.then(offset).then([Op::Advance]) })
         }
-        (Kind::Pointer { .. }, _) => arithmetic::apply(Operator::Add, array, index.integer()?)?.dereference(),
+        (Kind::Pointer { .. }, _) => {
+            arithmetic::apply(Operator::Add, array, index.integer()?)?.dereference()
+        }
         _ => invalid(format!("cannot subscript something of type `{}'", array.ty)),
     }
 }

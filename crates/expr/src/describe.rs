@@ -23,8 +23,12 @@ fn without_aliases(ty: &Type) -> Type {
     match ty.declared() {
         Kind::Alias { target, .. } => without_aliases(target),
         Kind::Pointer { target, space } => without_aliases(target).pointer_in(*space),
-        Kind::Array { element, count } => Type::new(Kind::Array { element: without_aliases(element), count: *count }),
-        Kind::Qualified { qualifier, target } => Type::new(Kind::Qualified { qualifier, target: without_aliases(target) }),
+        Kind::Array { element, count } => {
+            Type::new(Kind::Array { element: without_aliases(element), count: *count })
+        }
+        Kind::Qualified { qualifier, target } => {
+            Type::new(Kind::Qualified { qualifier, target: without_aliases(target) })
+        }
         _ => ty.clone(),
     }
 }
@@ -39,9 +43,13 @@ fn record_definition(record: &Record, depth: usize) -> String {
             for member in members {
                 let declared = declaration(&member.ty, &member.name, depth + 1);
                 match member.position {
-                    MemberPosition::Virtual { .. } => bases.push(format!("virtual {}", member.name)),
+                    MemberPosition::Virtual { .. } => {
+                        bases.push(format!("virtual {}", member.name))
+                    }
                     _ if member.is_base => bases.push(member.name.clone()),
-                    MemberPosition::Bits { width, .. } => lines.push(format!("{declared} : {width};")),
+                    MemberPosition::Bits { width, .. } => {
+                        lines.push(format!("{declared} : {width};"))
+                    }
                     MemberPosition::Bytes(_) => lines.push(format!("{declared};")),
                 }
             }

@@ -75,7 +75,9 @@ impl Inspector<'_> {
         Ok(match (ty.kind(), home) {
             (Kind::Record(_) | Kind::Array { .. }, _) if is_elided => Shown::Elided,
             (Kind::Record(record), _) => self.record(record, home, bytes, depth)?,
-            (Kind::Array { element, count: Some(count) }, _) => self.array(element, *count, home, bytes, depth)?,
+            (Kind::Array { element, count: Some(count) }, _) => {
+                self.array(element, *count, home, bytes, depth)?
+            }
             (Kind::Array { element, .. }, Place::Memory(at)) => {
                 self.scalar(&element.pointer_in(at.space), Scalar::ADDRESS, at.offset.into())
             }
@@ -88,10 +90,13 @@ impl Inspector<'_> {
                     target => Shown::Reference { address, target: target.into() },
                 }
             }
-            (Kind::Function { .. }, Place::Memory(at)) => Shown::Scalar(format!("{{{ty}}} {}", self.address(at.offset))),
+            (Kind::Function { .. }, Place::Memory(at)) => {
+                Shown::Scalar(format!("{{{ty}}} {}", self.address(at.offset)))
+            }
             (&Kind::Base { encoding: Encoding::Complex(kind), size, .. }, _) => {
                 let part = |offset| bytes.number(offset, Scalar::Float(kind).size(), self.memory);
-                let (real, imaginary) = (float_text(kind, part(0)?), float_text(kind, part(size / 2)?));
+                let (real, imaginary) =
+                    (float_text(kind, part(0)?), float_text(kind, part(size / 2)?));
                 Shown::Scalar(format!("{real} + {imaginary}i"))
             }
             (Kind::Base { size, .. }, _) => {
@@ -103,10 +108,20 @@ impl Inspector<'_> {
         })
     }
 
-    fn record(&mut self, record: &Record, home: &Place, bytes: &Place, depth: usize) -> Result<Shown> {
-        let Some(members) = record.members()? else { return Ok(Shown::Scalar("<incomplete type>".into())) };
+    fn record(
+        &mut self,
+        record: &Record,
+        home: &Place,
+        bytes: &Place,
+        depth: usize,
+    ) -> Result<Shown> {
+        let Some(members) = record.members()? else {
+            return Ok(Shown::Scalar("<incomplete type>".into()));
+        };
         let copy = match bytes {
-            Place::Memory(_) if record.size <= WINDOW_BYTES => &Place::of_bytes(&bytes.read(0, record.size, self.memory)?),
+            Place::Memory(_) if record.size <= WINDOW_BYTES => {
+                &Place::of_bytes(&bytes.read(0, record.size, self.memory)?)
+            }
             _ => bytes,
         };
         let field = |member: &Member| Field {
@@ -117,22 +132,41 @@ impl Inspector<'_> {
         Ok(Shown::Record(members.iter().map(field).collect()))
     }
 
-    fn member(&mut self, member: &Member, home: &Place, bytes: &Place, depth: usize) -> Result<Shown> {
+    fn member(
+        &mut self,
+        member: &Member,
+        home: &Place,
+        bytes: &Place,
+        depth: usize,
+    ) -> Result<Shown> {
         let (ty, size) = (&member.ty, member.ty.size());
         match member.position {
-            MemberPosition::Bytes(at) => self.value(ty, &home.part(at, size), &bytes.part(at, size), depth + 1),
+            MemberPosition::Bytes(at) => {
+                self.value(ty, &home.part(at, size), &bytes.part(at, size), depth + 1)
+            }
             MemberPosition::Virtual { slot } => {
                 let base = home.part(bytes.virtual_base_offset(slot, self.memory)?, size);
                 self.value(ty, &base, &base, depth + 1)
             }
             MemberPosition::Bits { offset, width } => {
                 let scalar = Scalar::of(ty).unwrap_or(Scalar::ADDRESS);
-                Ok(self.scalar(ty, scalar, bytes.bits(BitField { offset, width }, scalar, self.memory)?))
+                Ok(self.scalar(
+                    ty,
+                    scalar,
+                    bytes.bits(BitField { offset, width }, scalar, self.memory)?,
+                ))
             }
         }
     }
 
-    fn array(&mut self, element: &Type, count: u64, home: &Place, bytes: &Place, depth: usize) -> Result<Shown> {
+    fn array(
+        &mut self,
+        element: &Type,
+        count: u64,
+        home: &Place,
+        bytes: &Place,
+        depth: usize,
+    ) -> Result<Shown> {
         let (size, limit) = (element.size().max(1), self.style.elements);
         // Elements that are too large to compare, or partly optimised out, are read one by one.
         let most = count.min(WINDOW_BYTES / size);
@@ -154,7 +188,8 @@ impl Inspector<'_> {
             let equal = rest.iter().take_while(|other| *other == &rest[0]).count();
             let repeats = if equal >= MIN_REPEATS { equal as u64 } else { 1 };
             let offset = index.wrapping_mul(size);
-            let copy = rest.first().map_or_else(|| bytes.part(offset, size), |own| Place::of_bytes(own));
+            let copy =
+                rest.first().map_or_else(|| bytes.part(offset, size), |own| Place::of_bytes(own));
             let value = self.value(element, &home.part(offset, size), &copy, depth + 1);
             let value = value.unwrap_or_else(Shown::from);
             let is_unreadable = matches!(value, Shown::Unavailable(_));
@@ -173,12 +208,17 @@ impl Inspector<'_> {
         }
         Shown::Scalar(match (ty.kind(), scalar) {
             (_, Scalar::Float(kind)) => float_text(kind, number),
-            (Kind::Base { encoding: Encoding::Bool, .. }, _) if number < 2 => (number == 1).to_string(),
+            (Kind::Base { encoding: Encoding::Bool, .. }, _) if number < 2 => {
+                (number == 1).to_string()
+            }
             (Kind::Enum(enumeration), _) => enumerator(enumeration, scalar, number),
             (Kind::Pointer { target, space }, _) if is_character(target) && number != 0 => {
                 let address = Address { space: *space, offset: number as u64 };
                 let text = read_string(address, self.memory, self.style.elements);
-                format!("{number:#x} {}", text.map_or_else(|error| format!("<error: {error}>"), |t| t.0))
+                format!(
+                    "{number:#x} {}",
+                    text.map_or_else(|error| format!("<error: {error}>"), |t| t.0)
+                )
             }
             (Kind::Pointer { target, .. }, _) => {
                 let type_name = (!is_character(target)).then(|| ty.to_string());
@@ -251,7 +291,9 @@ fn character_array(window: &[u8], count: u64, limit: usize) -> String {
 }
 
 fn enumerator(enumeration: &Enum, scalar: Scalar, number: u128) -> String {
-    let all = || enumeration.enumerators.iter().map(|(name, value)| (name, scalar.normalize(*value as u128)));
+    let all = || {
+        enumeration.enumerators.iter().map(|(name, value)| (name, scalar.normalize(*value as u128)))
+    };
     if let Some((name, _)) = all().find(|&(_, value)| value == number) {
         return name.clone();
     }

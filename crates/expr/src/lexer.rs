@@ -64,7 +64,8 @@ fn number(written: &str) -> Result<Value> {
     let text = written.replace('\'', "").to_ascii_lowercase();
     let is_float = text.contains(if text.starts_with("0x") { ['.', 'p'] } else { ['.', 'e'] });
     let parsed = if is_float { float(&text) } else { integer(&text) };
-    let (ty, number) = parsed.ok_or_else(|| Error::Invalid(format!("Invalid number \"{written}\".")))?;
+    let (ty, number) =
+        parsed.ok_or_else(|| Error::Invalid(format!("Invalid number \"{written}\".")))?;
     Ok(Value::of_number(ty, number))
 }
 

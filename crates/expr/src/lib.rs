@@ -49,7 +49,11 @@ fn invalid<T>(message: impl Into<String>) -> Result<T> {
 
 /// What a name stands for. `V` is the scope's own handle for a variable.
 pub enum Name<V> {
-    Variable { variable: V, ty: Type, space: Space },
+    Variable {
+        variable: V,
+        ty: Type,
+        space: Space,
+    },
     /// The same for every thread.
     Known(Value),
 }

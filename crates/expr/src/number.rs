@@ -37,11 +37,26 @@ pub(crate) enum Operator {
 macro_rules! with_float {
     ($kind:expr, $F:ident => $body:expr) => {
         match $kind {
-            FloatKind::Half => { type $F = ieee::Half; $body }
-            FloatKind::BFloat => { type $F = ieee::BFloat; $body }
-            FloatKind::Single => { type $F = ieee::Single; $body }
-            FloatKind::Double => { type $F = ieee::Double; $body }
-            FloatKind::Extended => { type $F = ieee::X87DoubleExtended; $body }
+            FloatKind::Half => {
+                type $F = ieee::Half;
+                $body
+            }
+            FloatKind::BFloat => {
+                type $F = ieee::BFloat;
+                $body
+            }
+            FloatKind::Single => {
+                type $F = ieee::Single;
+                $body
+            }
+            FloatKind::Double => {
+                type $F = ieee::Double;
+                $body
+            }
+            FloatKind::Extended => {
+                type $F = ieee::X87DoubleExtended;
+                $body
+            }
         }
     };
 }
@@ -65,7 +80,8 @@ impl Operator {
     }
 
     pub fn takes_floats(self) -> bool {
-        self.compares() || matches!(self, Self::Add | Self::Subtract | Self::Multiply | Self::Divide)
+        self.compares()
+            || matches!(self, Self::Add | Self::Subtract | Self::Multiply | Self::Divide)
     }
 }
 
@@ -83,7 +99,9 @@ impl Scalar {
         match ty.kind() {
             Kind::Base { encoding, .. } => match *encoding {
                 Encoding::Bool => Some(integer(false)),
-                Encoding::Integer { signed } | Encoding::Character { signed } => Some(integer(signed)),
+                Encoding::Integer { signed } | Encoding::Character { signed } => {
+                    Some(integer(signed))
+                }
                 Encoding::Float(kind) => Some(Self::Float(kind)),
                 Encoding::Complex(_) | Encoding::Opaque => None,
             },
@@ -122,9 +140,11 @@ impl Scalar {
             (Self::Integer { signed, .. }, Self::Float(kind)) => with_float!(kind, F => {
                 if signed { F::from_i128(number as i128) } else { F::from_u128(number) }.value.to_bits()
             }),
-            (Self::Float(from), Self::Float(kind)) => with_float!(from, F => with_float!(kind, G => {
-                FloatConvert::<G>::convert(F::from_bits(number), &mut false).value.to_bits()
-            })),
+            (Self::Float(from), Self::Float(kind)) => {
+                with_float!(from, F => with_float!(kind, G => {
+                    FloatConvert::<G>::convert(F::from_bits(number), &mut false).value.to_bits()
+                }))
+            }
             (Self::Float(kind), Self::Integer { size, signed }) => {
                 let (width, round) = (usize::from(size) * 8, Round::TowardZero);
                 let result = with_float!(kind, F => match signed {
@@ -143,11 +163,15 @@ impl Scalar {
     pub fn apply(self, operator: Operator, left: u128, right: u128) -> Result<u128> {
         let signed = match self {
             Self::Integer { signed, .. } => signed,
-            Self::Float(kind) => return Ok(with_float!(kind, F => apply_float::<F>(operator, left, right))),
+            Self::Float(kind) => {
+                return Ok(with_float!(kind, F => apply_float::<F>(operator, left, right)));
+            }
         };
         let ordering = if signed { (left as i128).cmp(&(right as i128)) } else { left.cmp(&right) };
         let number = match operator {
-            Operator::Divide | Operator::Remainder if right == 0 => return invalid("Division by zero"),
+            Operator::Divide | Operator::Remainder if right == 0 => {
+                return invalid("Division by zero");
+            }
             Operator::ShiftLeft | Operator::ShiftRight if right >= u128::from(self.size()) * 8 => {
                 return invalid("The shift count is negative, or not less than the type's width.");
             }
@@ -193,7 +217,9 @@ pub(crate) fn float_text(kind: FloatKind, number: u128) -> String {
         (number.is_negative(), number.is_nan(), number.is_infinite(), number.is_zero())
     });
     let sign = if is_negative { "-" } else { "" };
-    if let Some((_, name)) = [(is_nan, "nan"), (is_infinite, "inf"), (is_zero, "0")].iter().find(|n| n.0) {
+    if let Some((_, name)) =
+        [(is_nan, "nan"), (is_infinite, "inf"), (is_zero, "0")].iter().find(|n| n.0)
+    {
         return format!("{sign}{name}");
     }
     let precision: usize = match kind {
@@ -214,7 +240,10 @@ pub(crate) fn float_text(kind: FloatKind, number: u128) -> String {
     };
     let (mantissa, exponent) = scientific.split_once('E').unwrap_or((&scientific, "0"));
     let digits = mantissa.replace('.', "");
-    format!("{sign}{}", lay_out(digits.trim_end_matches('0'), exponent.parse().unwrap_or(0), precision))
+    format!(
+        "{sign}{}",
+        lay_out(digits.trim_end_matches('0'), exponent.parse().unwrap_or(0), precision)
+    )
 }
 
 /// `digits` has its point after the first.

@@ -19,7 +19,12 @@ pub(crate) enum Node {
     Conditional(Box<[Node; 3]>),
     Member(Box<Node>, String),
     /// `space` is `None` unless the cast names one.
-    Cast { ty: Type, space: Option<Space>, reinterprets: bool, operand: Box<Node> },
+    Cast {
+        ty: Type,
+        space: Option<Space>,
+        reinterprets: bool,
+        operand: Box<Node>,
+    },
     /// A whole expression for `ptype`, or the operand of `sizeof`.
     Type(Type),
     Call,
@@ -143,7 +148,9 @@ impl<'a> Parser<'a> {
     fn deepen(&mut self) -> Result<()> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
-            return invalid(format!("The expression is nested more than {MAX_NESTING} levels deep."));
+            return invalid(format!(
+                "The expression is nested more than {MAX_NESTING} levels deep."
+            ));
         }
         Ok(())
     }
@@ -157,7 +164,9 @@ impl<'a> Parser<'a> {
                 let then = self.expression(COMMA)?;
                 self.expect(":")?;
                 left = Node::Conditional(Box::new([left, then, self.expression(ASSIGNMENT)?]));
-            } else if let Some((operator, precedence)) = binary(self.mark()).filter(|b| b.1 >= lowest) {
+            } else if let Some((operator, precedence)) =
+                binary(self.mark()).filter(|b| b.1 >= lowest)
+            {
                 self.at += 1;
                 let right = self.expression(precedence + u8::from(precedence != ASSIGNMENT))?;
                 left = Node::Binary(operator, left.into(), right.into());
@@ -235,9 +244,13 @@ impl<'a> Parser<'a> {
     fn primary(&mut self) -> Result<Node> {
         let literal = match self.peek() {
             Token::Literal(value) => value.clone(),
-            Token::Word(word @ ("true" | "false")) => Value::of_number(builtin::boolean(), (*word == "true").into()),
+            Token::Word(word @ ("true" | "false")) => {
+                Value::of_number(builtin::boolean(), (*word == "true").into())
+            }
             Token::Word("nullptr" | "NULL") => Value::of_number(builtin::data_pointer(), 0),
-            Token::Word("static_cast" | "reinterpret_cast" | "const_cast") => return self.named_cast(),
+            Token::Word("static_cast" | "reinterpret_cast" | "const_cast") => {
+                return self.named_cast();
+            }
             Token::Punctuation("(") => {
                 self.at += 1;
                 return self.until(")");
@@ -263,7 +276,12 @@ impl<'a> Parser<'a> {
         let start = self.at;
         if let Some(ty) = self.core_type()? {
             self.expect("(")?;
-            return Ok(Node::Cast { ty, space: None, reinterprets: false, operand: self.until(")")?.into() });
+            return Ok(Node::Cast {
+                ty,
+                space: None,
+                reinterprets: false,
+                operand: self.until(")")?.into(),
+            });
         }
         self.at = start;
         self.name().map_or_else(|| self.unexpected(), |name| Ok(Node::Name(name)))

@@ -43,7 +43,12 @@ impl Scope for Sample {
 }
 
 impl Sample {
-    fn with_bytes(&self, at: Address, size: usize, act: impl FnOnce(&mut [u8])) -> std::result::Result<(), Unavailable> {
+    fn with_bytes(
+        &self,
+        at: Address,
+        size: usize,
+        act: impl FnOnce(&mut [u8]),
+    ) -> std::result::Result<(), Unavailable> {
         let mut memory = self.memory.borrow_mut();
         let bytes = memory.get_mut(at.offset as usize..).and_then(|rest| rest.get_mut(..size));
         bytes.map(act).ok_or(Unavailable::Because("unreadable".into()))
@@ -83,15 +88,21 @@ fn evaluate(text: &str) -> Result<String> {
     fn show(value: Shown) -> String {
         match value {
             Shown::Scalar(text) => text,
-            Shown::Pointer { type_name, text } => format!("({}) {text}", type_name.unwrap_or_default()),
-            Shown::Array { runs, .. } => runs.into_iter().map(|run| show(run.value) + ";").collect(),
+            Shown::Pointer { type_name, text } => {
+                format!("({}) {text}", type_name.unwrap_or_default())
+            }
+            Shown::Array { runs, .. } => {
+                runs.into_iter().map(|run| show(run.value) + ";").collect()
+            }
             other => format!("{other:?}"),
         }
     }
-    let memory = [0, 0, 0, 0, 1, 2, 3, 4i32].iter().flat_map(|n| n.to_le_bytes()).collect::<Vec<_>>();
+    let memory =
+        [0, 0, 0, 0, 1, 2, 3, 4i32].iter().flat_map(|n| n.to_le_bytes()).collect::<Vec<_>>();
     let sample = Sample { memory: memory.into(), ratio: 0.5f32.to_le_bytes().to_vec().into() };
     let value = compile(text, &sample, &sample)?.run(&sample)?;
-    inspect(&value, &sample, Style { format: Format::Natural, elements: 200, brief: false }).map(show)
+    inspect(&value, &sample, Style { format: Format::Natural, elements: 200, brief: false })
+        .map(show)
 }
 
 #[test]

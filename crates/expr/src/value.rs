@@ -37,9 +37,9 @@ impl Place {
     pub(crate) fn part(&self, offset: u64, size: u64) -> Self {
         match self {
             Self::Memory(address) => Self::Memory(address.plus(offset)),
-            Self::Bytes(bytes) => {
-                Self::Bytes(bytes.iter().skip(offset as usize).take(size as usize).copied().collect())
-            }
+            Self::Bytes(bytes) => Self::Bytes(
+                bytes.iter().skip(offset as usize).take(size as usize).copied().collect(),
+            ),
         }
     }
 
@@ -68,7 +68,12 @@ impl Place {
     }
 
     /// A bit field, sign-extended if its type is signed.
-    pub(crate) fn bits(&self, field: BitField, scalar: Scalar, memory: &dyn Memory) -> Result<u128> {
+    pub(crate) fn bits(
+        &self,
+        field: BitField,
+        scalar: Scalar,
+        memory: &dyn Memory,
+    ) -> Result<u128> {
         let (offset, size) = field.bytes();
         Ok(field.extend(self.number(offset, size, memory)? >> (field.offset % 8), scalar))
     }

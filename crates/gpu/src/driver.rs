@@ -3,14 +3,15 @@
 mod access;
 mod api;
 mod codes;
+mod device_info;
 mod warps;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use api::{Api, Version, get, get_struct};
@@ -18,7 +19,10 @@ use protocol::Device;
 use worker::Worker;
 
 use crate::record::Record;
-use crate::{Advance, Error, Event, Gpu, LANES, LaneId, Module, Register, Result, Snapshot, Space, Warp, WarpId};
+use crate::{
+    Advance, Error, Event, Gpu, LANES, LaneId, Module, Register, Result, Snapshot, Space, Warp,
+    WarpId,
+};
 
 /// The program must be stopped at one of these for [`Driver::start`].
 pub const START_FUNCTIONS: [&str; 2] = ["cudbgPreInit", "cuInit"];
@@ -50,6 +54,7 @@ pub struct Driver {
     contexts: BTreeMap<u64, u32>,
     /// Where each breakpoint really is: older GPUs can't break on their scheduling words.
     breakpoints: BTreeMap<(u32, u64), u64>,
+    known: Arc<Mutex<BTreeMap<u32, device_info::Known>>>,
     advance: Option<Advancing>,
 }
 
@@ -62,18 +67,28 @@ struct Advancing {
 
 enum Notice {
     Context { handle: u64, device: Option<u32> },
+    Halted { faulted_devices: u64 },
     Event(Event),
 }
 
 impl Driver {
     /// `set_in_program` sets a 32-bit variable in the program's copy of `library`, and says
     /// whether there is one of that name.
-    pub fn start(library: &Path, hooks: Hooks, set_in_program: &mut dyn FnMut(&str, u32) -> bool) -> Result<Self> {
-        let (worker, path, highest) = (Worker::spawn(hooks.interrupted)?, library.to_owned(), version_limit()?);
+    pub fn start(
+        library: &Path,
+        hooks: Hooks,
+        set_in_program: &mut dyn FnMut(&str, u32) -> bool,
+    ) -> Result<Self> {
+        let (worker, path, highest) =
+            (Worker::spawn(hooks.interrupted)?, library.to_owned(), version_limit()?);
         let api = Arc::new(worker.call("loading", move || Api::load(&path, highest))?);
         // Drivers before CUDA 12 have no capabilities.
-        set_in_program("cudbgDebuggerCapabilities", if api.version.0 >= 12 { CAPABILITIES } else { 0 });
-        let mut variables = api::client_variables(api.version).into_iter().chain([("cudbgIpcFlag", 1)]);
+        set_in_program(
+            "cudbgDebuggerCapabilities",
+            if api.version.0 >= 12 { CAPABILITIES } else { 0 },
+        );
+        let mut variables =
+            api::client_variables(api.version).into_iter().chain([("cudbgIpcFlag", 1)]);
         if let Some((name, _)) = variables.find(|&(name, value)| !set_in_program(name, value)) {
             return Err(Error::Other(format!("the program's driver library has no {name}")));
         }
@@ -91,11 +106,24 @@ impl Driver {
             set_in_program("cudbgIpcFlag", 0);
             return Err(error);
         }
-        let (contexts, breakpoints) = Default::default();
-        Ok(Self { api, worker, wake: hooks.wake, has_news, contexts, breakpoints, advance: None })
+        let (contexts, breakpoints, known) = Default::default();
+        Ok(Self {
+            api,
+            worker,
+            wake: hooks.wake,
+            has_news,
+            contexts,
+            breakpoints,
+            known,
+            advance: None,
+        })
     }
 
-    fn call<T: Send + 'static>(&self, doing: &'static str, job: impl FnOnce(&Api) -> Result<T> + Send + 'static) -> Result<T> {
+    fn call<T: Send + 'static>(
+        &self,
+        doing: &'static str,
+        job: impl FnOnce(&Api) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let api = self.api.clone();
         self.worker.call(doing, move || job(&api))
     }
@@ -106,17 +134,27 @@ impl Driver {
 
     /// Shows lanes at a moved breakpoint as being where it was asked for.
     fn unadjust(&self, warps: &mut [Warp]) {
-        for (&(device, asked), &real) in self.breakpoints.iter().filter(|((_, asked), real)| asked != *real) {
-            let pcs = warps.iter_mut().filter(|warp| warp.id.device == device).flat_map(|warp| &mut warp.pcs);
+        for (&(device, asked), &real) in
+            self.breakpoints.iter().filter(|((_, asked), real)| asked != *real)
+        {
+            let pcs = warps
+                .iter_mut()
+                .filter(|warp| warp.id.device == device)
+                .flat_map(|warp| &mut warp.pcs);
             pcs.filter(|pc| **pc == real).for_each(|pc| *pc = asked);
         }
     }
 
     fn finished_advance(&mut self) -> Option<Result<()>> {
         let result = self.advance.as_ref()?.result.try_recv().ok()?;
-        let extra = self.advance.take()?.cutter.and_then(|cutter| cutter.join().ok()).unwrap_or_default();
-        Some(result.and(if extra.is_empty() { Ok(()) } else {
-            self.call("removing breakpoints", move |api| extra.iter().try_for_each(|&(device, at)| api.unset_breakpoint(device, at)))
+        let extra =
+            self.advance.take()?.cutter.and_then(|cutter| cutter.join().ok()).unwrap_or_default();
+        Some(result.and(if extra.is_empty() {
+            Ok(())
+        } else {
+            self.call("removing breakpoints", move |api| {
+                extra.iter().try_for_each(|&(device, at)| api.unset_breakpoint(device, at))
+            })
         }))
     }
 }
@@ -133,7 +171,9 @@ fn drain(api: &Api) -> Result<Vec<Notice>> {
     let (mut notices, mut was_empty) = (Vec::new(), true);
     for queue in [0, 1] {
         loop {
-            let next = |event: &mut _| codes::allow(api.get_next_event(queue, event), &[codes::NO_EVENT_AVAILABLE]);
+            let next = |event: &mut _| {
+                codes::allow(api.get_next_event(queue, event), &[codes::NO_EVENT_AVAILABLE])
+            };
             let (kind, notice) = get_struct(next, |event| (event.u32(0), notice(api, event)))?;
             if kind == 0 {
                 break;
@@ -156,7 +196,12 @@ fn notice(api: &Api, event: Record<'_>) -> Result<Option<Notice>> {
         0x1 => {
             let (mut image, handle) = (vec![0; event.u64(24) as usize], event.u64(32));
             api.get_elf_image_by_handle(device, handle, RELOCATED_IMAGE, &mut image)?;
-            Event::ModuleLoaded(Module { device, handle, image, is_drivers_own: event.u32(40) & 1 != 0 })
+            Event::ModuleLoaded(Module {
+                device,
+                handle,
+                image,
+                is_drivers_own: event.u32(40) & 1 != 0,
+            })
         }
         0x4 => match codes::check("an event", event.u32(4)) {
             Err(error) => Event::Failed(error),
@@ -168,14 +213,16 @@ fn notice(api: &Api, event: Record<'_>) -> Result<Option<Notice>> {
         }
         0x8 => return Ok(Some(Notice::Context { handle: event.u64(12), device: None })),
         0xc => Event::ModuleUnloaded { device, handle: event.u64(32) },
-        0xe => Event::Attention,
+        0xe => return Ok(Some(Notice::Halted { faulted_devices: event.u64(12) })),
         _ => return Ok(None),
     };
     Ok(Some(Notice::Event(event)))
 }
 
 fn describe(api: &Api, index: u32) -> Result<Device> {
-    let text = |read: fn(&Api, u32, &mut [u8]) -> Result<()>| get_struct(|bytes| read(api, index, bytes), |text| text.string(0));
+    let text = |read: fn(&Api, u32, &mut [u8]) -> Result<()>| {
+        get_struct(|bytes| read(api, index, bytes), |text| text.string(0))
+    };
     let (mut pci_bus, mut pci_device) = (0, 0);
     api.get_device_pci_bus_info(index, &mut pci_bus, &mut pci_device)?;
     Ok(Device {
@@ -193,14 +240,22 @@ fn describe(api: &Api, index: u32) -> Result<Device> {
 
 impl Gpu for Driver {
     fn devices(&self) -> Result<Vec<Device>> {
-        self.call("listing GPUs", |api| (0..get(|count| api.get_num_devices(count))?).map(|index| describe(api, index)).collect())
+        self.call("listing GPUs", |api| {
+            (0..get(|count| api.get_num_devices(count))?)
+                .map(|index| describe(api, index))
+                .collect()
+        })
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let devices = self.devices_in_use();
+        let (devices, known) = (self.devices_in_use(), self.known.clone());
         let mut snapshot = self.call("listing warps", move |api| {
-            let mut snapshot = Snapshot::default();
-            devices.into_iter().try_for_each(|device| warps::Reader::new(api, device).device(&mut snapshot))?;
+            let (mut snapshot, mut known) =
+                (Snapshot::default(), known.lock().unwrap_or_else(PoisonError::into_inner));
+            for device in devices {
+                warps::Reader::new(api, device)
+                    .device(known.entry(device).or_default(), &mut snapshot)?;
+            }
             Ok(snapshot)
         })?;
         self.unadjust(&mut snapshot.warps);
@@ -208,12 +263,17 @@ impl Gpu for Driver {
     }
 
     fn warps_of_sm(&self, device: u32, sm: u32) -> Result<Vec<Warp>> {
-        let mut warps = self.call("listing an SM's warps", move |api| warps::Reader::new(api, device).sm(sm))?;
+        let mut warps =
+            self.call("listing an SM's warps", move |api| warps::Reader::new(api, device).sm(sm))?;
         self.unadjust(&mut warps);
         Ok(warps)
     }
 
-    fn registers(&self, warps: &[(WarpId, u32)], register: Register) -> Result<Vec<[u32; LANES as usize]>> {
+    fn registers(
+        &self,
+        warps: &[(WarpId, u32)],
+        register: Register,
+    ) -> Result<Vec<[u32; LANES as usize]>> {
         let warps = warps.to_vec();
         self.call("reading registers", move |api| api.registers(&warps, register))
     }
@@ -238,14 +298,30 @@ impl Gpu for Driver {
 
     fn events(&mut self) -> Vec<Event> {
         let mut events = Vec::from_iter(self.finished_advance().map(Event::Advanced));
-        if self.advance.is_some() || self.worker.is_busy() || !self.has_news.swap(false, Ordering::SeqCst) {
+        if self.advance.is_some()
+            || self.worker.is_busy()
+            || !self.has_news.swap(false, Ordering::SeqCst)
+        {
             return events;
         }
-        for notice in self.call("reading events", drain).unwrap_or_else(|error| vec![Notice::Event(Event::Failed(error))]) {
+        for notice in self
+            .call("reading events", drain)
+            .unwrap_or_else(|error| vec![Notice::Event(Event::Failed(error))])
+        {
             match notice {
                 Notice::Event(event) => events.push(event),
-                Notice::Context { handle, device: Some(device) } => drop(self.contexts.insert(handle, device)),
-                Notice::Context { handle, device: None } => drop(self.contexts.remove(&handle)),
+                Notice::Halted { faulted_devices } => {
+                    let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+                    for device in self.devices_in_use() {
+                        known.entry(device).or_default().has_fault =
+                            faulted_devices >> device & 1 != 0;
+                    }
+                    events.push(Event::Attention);
+                }
+                Notice::Context { handle, device: Some(device) } => {
+                    self.contexts.insert(handle, device);
+                }
+                Notice::Context { handle, device: None } => _ = self.contexts.remove(&handle),
             }
         }
         events.push(Event::Waiting);
@@ -268,8 +344,12 @@ impl Gpu for Driver {
                 let _ = api.unset_breakpoint(device, real);
             }
             let mut failures = Vec::new();
-            for (device, address) in wanted.into_iter().filter(|place| !set.contains_key(place)).collect::<Vec<_>>() {
-                let real = get(|real| api.get_adjusted_code_address(device, address, real, CURRENT_ADDRESS));
+            for (device, address) in
+                wanted.into_iter().filter(|place| !set.contains_key(place)).collect::<Vec<_>>()
+            {
+                let real = get(|real| {
+                    api.get_adjusted_code_address(device, address, real, CURRENT_ADDRESS)
+                });
                 match real.and_then(|real| api.set_breakpoint(device, real).map(|()| real)) {
                     Ok(real) => drop(set.insert((device, address), real)),
                     Err(error) => failures.push((address, error)),
@@ -283,7 +363,9 @@ impl Gpu for Driver {
     fn halt(&self) -> Result<()> {
         let devices = self.devices_in_use();
         self.call("halting the GPU", move |api| {
-            devices.into_iter().try_for_each(|device| codes::allow(api.suspend_device(device), &[codes::SUSPENDED_DEVICE]))
+            devices.into_iter().try_for_each(|device| {
+                codes::allow(api.suspend_device(device), &[codes::SUSPENDED_DEVICE])
+            })
         })
     }
 
@@ -302,12 +384,17 @@ impl Gpu for Driver {
     }
 
     fn advance(&mut self, how: Advance) -> Result<()> {
-        let (api, wake, is_over) = (self.api.clone(), self.wake.clone(), Arc::new(AtomicBool::new(false)));
+        let (api, wake, is_over) =
+            (self.api.clone(), self.wake.clone(), Arc::new(AtomicBool::new(false)));
         let over = is_over.clone();
         let job = move || {
             let result = match how {
-                Advance::Instruction(at) => api.single_step_warp(at.device, at.sm, at.warp, 1, &mut 0),
-                Advance::Until { device, sm, warps, pc } => api.resume_warps_until_pc(device, sm, warps, pc),
+                Advance::Instruction(at) => {
+                    api.single_step_warp(at.device, at.sm, at.warp, 1, &mut 0)
+                }
+                Advance::Until { device, sm, warps, pc } => {
+                    api.resume_warps_until_pc(device, sm, warps, pc)
+                }
             };
             over.store(true, Ordering::SeqCst);
             result
@@ -321,12 +408,17 @@ impl Gpu for Driver {
     // Suspending the device does not make the stepping call return. A breakpoint does, and the
     // API takes one from a second thread.
     fn cut_short(&mut self, device: u32, mut addresses: Vec<u64>) {
-        let Some(advance) = self.advance.as_mut().filter(|advance| advance.cutter.is_none()) else { return };
+        let Some(advance) = self.advance.as_mut().filter(|advance| advance.cutter.is_none()) else {
+            return;
+        };
         addresses.retain(|&address| !self.breakpoints.contains_key(&(device, address)));
         let (api, is_over) = (self.api.clone(), advance.is_over.clone());
         advance.cutter = Some(std::thread::spawn(move || {
             let wanted = addresses.into_iter().take_while(|_| !is_over.load(Ordering::SeqCst));
-            wanted.filter(|&at| api.set_breakpoint(device, at).is_ok()).map(|at| (device, at)).collect()
+            wanted
+                .filter(|&at| api.set_breakpoint(device, at).is_ok())
+                .map(|at| (device, at))
+                .collect()
         }));
     }
 }

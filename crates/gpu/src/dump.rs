@@ -10,7 +10,10 @@ use protocol::Device;
 use sections::{Kind, RowId, Sections};
 
 use crate::record::Record;
-use crate::{Error, Event, Fault, Gpu, Grid, LANES, LaneId, Module, Register, Result, Snapshot, Space, Warp, WarpId, bits};
+use crate::{
+    Error, Event, Fault, Gpu, Grid, LANES, LaneId, Module, Register, Result, Snapshot, Space, Warp,
+    WarpId, bits,
+};
 
 /// The size of the ranges of generic addresses that stand for local and for shared memory.
 const WINDOW_BYTES: u64 = 1 << 24;
@@ -58,7 +61,8 @@ impl Dump {
         let sections = Sections::open(path)?;
         let metadata = sections.table(Kind::Metadata, RowId::default())?.into_bytes();
         let mut dump = Self {
-            has_all_memory: Record(&metadata).u32(24) & SKIPPED_MEMORY == 0 && !sections.memory.is_empty(),
+            has_all_memory: Record(&metadata).u32(24) & SKIPPED_MEMORY == 0
+                && !sections.memory.is_empty(),
             sections,
             devices: Vec::new(),
             snapshot: Snapshot::default(),
@@ -91,29 +95,48 @@ impl Dump {
     fn read_launches(&mut self, device: u32, row: RowId) -> Result<HashMap<u64, Launch>> {
         let mut contexts = HashMap::new();
         for (context_row, context) in self.sections.table(Kind::Contexts, row)?.rows() {
-            contexts.insert(context.u64(0), Windows { shared: context.u64(8), local: context.u64(16) });
+            contexts
+                .insert(context.u64(0), Windows { shared: context.u64(8), local: context.u64(16) });
             for (module_row, module) in self.sections.table(Kind::Modules, context_row)?.rows() {
                 let image = self.sections.table(Kind::RelocatedImage, module_row)?.into_bytes();
                 if !image.is_empty() {
-                    self.modules.push(Module { device, handle: module.u64(0), image, is_drivers_own: false });
+                    self.modules.push(Module {
+                        device,
+                        handle: module.u64(0),
+                        image,
+                        is_drivers_own: false,
+                    });
                 }
             }
         }
         let mut launches = HashMap::new();
         for (row, record) in self.sections.table(Kind::Grids, row)?.rows() {
-            let grid = Grid { id: record.u64(0), entry: record.u64(24), grid_dim: record.dim3(72), block_dim: record.dim3(84) };
-            let windows = *contexts.get(&record.u64(8)).ok_or_else(|| absent("a kernel's context"))?;
+            let grid = Grid {
+                id: record.u64(0),
+                entry: record.u64(24),
+                grid_dim: record.dim3(72),
+                block_dim: record.dim3(84),
+            };
+            let windows =
+                *contexts.get(&record.u64(8)).ok_or_else(|| absent("a kernel's context"))?;
             launches.insert(grid.id, Launch { grid, row, parameters_at: record.u64(48), windows });
         }
         Ok(launches)
     }
 
-    fn read_sm(&mut self, device: u32, row: RowId, sm: Record<'_>, launches: &HashMap<u64, Launch>) -> Result<()> {
+    fn read_sm(
+        &mut self,
+        device: u32,
+        row: RowId,
+        sm: Record<'_>,
+        launches: &HashMap<u64, Launch>,
+    ) -> Result<()> {
         let first = self.snapshot.warps.len();
         for (block_row, block) in self.sections.table(Kind::Blocks, row)?.rows() {
             let launch = *launches.get(&block.u64(0)).ok_or_else(|| absent("a block's kernel"))?;
             for (warp_row, record) in self.sections.table(Kind::Warps, block_row)?.rows() {
-                let mut home = Home { launch, block: block_row, warp: warp_row, lanes: Default::default() };
+                let mut home =
+                    Home { launch, block: block_row, warp: warp_row, lanes: Default::default() };
                 let mut warp = Warp {
                     id: WarpId { device, sm: sm.u32(0), warp: record.u32(8) % u64::BITS },
                     grid: launch.grid,
@@ -121,7 +144,7 @@ impl Dump {
                     first_thread: 0,
                     valid: 0,
                     active: record.u32(16),
-in_driver: record.u32(48),
+                    in_driver: record.u32(48),
                     is_broken: record.u32(20) != 0,
                     fault: None,
                     pcs: Default::default(),
@@ -130,10 +153,12 @@ in_driver: record.u32(48),
                     let lane = thread.u32(16) % LANES;
                     home.lanes[lane as usize] = Some(lane_row);
                     warp.valid |= 1 << lane;
-warp.in_driver |= u32::from(thread.u32(40) != 0) << lane;
+                    warp.in_driver |= u32::from(thread.u32(40) != 0) << lane;
                     warp.pcs[lane as usize] = thread.u64(0);
-                    warp.first_thread = launch.grid.thread_number(thread.dim3(20)).wrapping_sub(lane);
-                    warp.fault = warp.fault.or(Fault::new(thread.u32(32), record.optional_u64(0, 24)));
+                    warp.first_thread =
+                        launch.grid.thread_number(thread.dim3(20)).wrapping_sub(lane);
+                    warp.fault =
+                        warp.fault.or(Fault::new(thread.u32(32), record.optional_u64(0, 24)));
                 }
                 if warp.valid != 0 {
                     self.homes.insert(warp.id, home);
@@ -156,7 +181,13 @@ warp.in_driver |= u32::from(thread.u32(40) != 0) << lane;
         self.home(lane.warp)?.lanes[lane.lane as usize].ok_or_else(|| absent("that thread"))
     }
 
-    fn read_child(&self, kind: Kind, parent: RowId, address: u64, size: usize) -> Result<Option<Vec<u8>>> {
+    fn read_child(
+        &self,
+        kind: Kind,
+        parent: RowId,
+        address: u64,
+        size: usize,
+    ) -> Result<Option<Vec<u8>>> {
         let Some(section) = self.sections.child(kind, parent) else { return Ok(None) };
         self.sections.read(section, address.wrapping_sub(section.address), size as u64)
     }
@@ -167,7 +198,10 @@ warp.in_driver |= u32::from(thread.u32(40) != 0) << lane;
         while bytes.len() < size {
             let (all, at) = (&self.sections.memory, address.wrapping_add(bytes.len() as u64));
             let section = all[..all.partition_point(|section| section.address <= at)].last();
-            let Some(&section) = section.filter(|section| at - section.address < section.size) else { return Ok(None) };
+            let Some(&section) = section.filter(|section| at - section.address < section.size)
+            else {
+                return Ok(None);
+            };
             let offset = at - section.address;
             let count = (section.size - offset).min((size - bytes.len()) as u64);
             bytes.extend(self.sections.read(section, offset, count)?.unwrap_or_default());
@@ -190,13 +224,21 @@ impl Gpu for Dump {
         Ok(self.snapshot.warps.iter().filter(is_there).cloned().collect())
     }
 
-    fn registers(&self, warps: &[(WarpId, u32)], register: Register) -> Result<Vec<[u32; LANES as usize]>> {
+    fn registers(
+        &self,
+        warps: &[(WarpId, u32)],
+        register: Register,
+    ) -> Result<Vec<[u32; LANES as usize]>> {
         let read = |lane: LaneId| {
             let (kind, parent, index) = match register {
                 Register::General(index) => (Kind::Registers, self.lane_row(lane)?, index),
                 Register::Predicate(index) => (Kind::Predicates, self.lane_row(lane)?, index),
-                Register::Uniform(index) => (Kind::UniformRegisters, self.home(lane.warp)?.warp, index),
-                Register::UniformPredicate(index) => (Kind::UniformPredicates, self.home(lane.warp)?.warp, index),
+                Register::Uniform(index) => {
+                    (Kind::UniformRegisters, self.home(lane.warp)?.warp, index)
+                }
+                Register::UniformPredicate(index) => {
+                    (Kind::UniformPredicates, self.home(lane.warp)?.warp, index)
+                }
             };
             let bytes = self.read_child(kind, parent, u64::from(index) * 4, 4)?;
             Ok(Record(&bytes.ok_or_else(|| absent("that register"))?).u32(0))
@@ -214,17 +256,31 @@ impl Gpu for Dump {
     fn read(&self, space: Space, address: u64, size: usize) -> Result<Vec<u8>> {
         let bytes = match space {
             Space::Global => self.read_global(address, size)?,
-            Space::Local(lane) => self.read_child(Kind::LocalMemory, self.lane_row(lane)?, address, size)?,
-            Space::Shared(warp) => self.read_child(Kind::SharedMemory, self.home(warp)?.block, address, size)?,
+            Space::Local(lane) => {
+                self.read_child(Kind::LocalMemory, self.lane_row(lane)?, address, size)?
+            }
+            Space::Shared(warp) => {
+                self.read_child(Kind::SharedMemory, self.home(warp)?.block, address, size)?
+            }
             Space::Parameter(warp) => {
                 let launch = self.home(warp)?.launch;
-                self.read_child(Kind::Parameters, launch.row, address.wrapping_sub(launch.parameters_at), size)?
+                self.read_child(
+                    Kind::Parameters,
+                    launch.row,
+                    address.wrapping_sub(launch.parameters_at),
+                    size,
+                )?
             }
             Space::Generic(lane) => {
                 let windows = self.home(lane.warp)?.launch.windows;
-                return match (address.wrapping_sub(windows.local), address.wrapping_sub(windows.shared)) {
+                return match (
+                    address.wrapping_sub(windows.local),
+                    address.wrapping_sub(windows.shared),
+                ) {
                     (local @ ..WINDOW_BYTES, _) => self.read(Space::Local(lane), local, size),
-                    (_, shared @ ..WINDOW_BYTES) => self.read(Space::Shared(lane.warp), shared, size),
+                    (_, shared @ ..WINDOW_BYTES) => {
+                        self.read(Space::Shared(lane.warp), shared, size)
+                    }
                     _ => self.read(Space::Global, address, size),
                 };
             }

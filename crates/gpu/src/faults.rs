@@ -7,6 +7,7 @@ pub struct Fault {
 }
 
 impl Fault {
+    pub const UNKNOWN: Self = Self { code: u32::MAX, pc: None };
     pub const ASSERTION: Self = Self { code: 12, pc: None };
 
     pub(crate) fn new(code: u32, pc: Option<u64>) -> Option<Self> {

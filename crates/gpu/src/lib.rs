@@ -106,7 +106,10 @@ pub struct Module {
 
 pub enum Event {
     ModuleLoaded(Module),
-    ModuleUnloaded { device: u32, handle: u64 },
+    ModuleUnloaded {
+        device: u32,
+        handle: u64,
+    },
     /// The program waits for [`Gpu::acknowledge`], so that new modules get their breakpoints first.
     Waiting,
     /// A warp may have met a breakpoint or a fault: halt the GPU and look.
@@ -132,7 +135,11 @@ pub trait Gpu {
     /// Far cheaper than a snapshot.
     fn warps_of_sm(&self, device: u32, sm: u32) -> Result<Vec<Warp>>;
     /// One register of the masked lanes of each warp.
-    fn registers(&self, warps: &[(WarpId, u32)], register: Register) -> Result<Vec<[u32; LANES as usize]>>;
+    fn registers(
+        &self,
+        warps: &[(WarpId, u32)],
+        register: Register,
+    ) -> Result<Vec<[u32; LANES as usize]>>;
     fn read(&self, space: Space, address: u64, size: usize) -> Result<Vec<u8>>;
     /// Innermost first.
     fn return_addresses(&self, lane: LaneId) -> Result<Vec<u64>>;
@@ -220,7 +227,8 @@ impl Warp {
     }
 
     pub fn is_in_driver(&self, lane: u32) -> bool {
-        self.in_driver >> lane & 1 != 0 || self.is_active(lane) && self.fault.is_some_and(Fault::is_assertion)
+        self.in_driver >> lane & 1 != 0
+            || self.is_active(lane) && self.fault.is_some_and(Fault::is_assertion)
     }
 
     pub fn first_active(&self) -> u32 {

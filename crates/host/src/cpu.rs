@@ -28,7 +28,10 @@ pub struct RegisterPlace {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flow {
     Continues,
-    Branch { target: u64, conditional: bool },
+    Branch {
+        target: u64,
+        conditional: bool,
+    },
     Call,
     /// A return, or a jump through a register or memory.
     Indirect,
@@ -87,7 +90,8 @@ pub trait Cpu {
 impl Registers {
     /// `None` if it is not a general register.
     pub fn get(&self, register: RegisterNumber) -> Option<u64> {
-        let place = Native::register_place(register).filter(|place| place.set == libc::NT_PRSTATUS)?;
+        let place =
+            Native::register_place(register).filter(|place| place.set == libc::NT_PRSTATUS)?;
         Some(self.word(place.bytes.start))
     }
 

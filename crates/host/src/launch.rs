@@ -38,14 +38,17 @@ impl Child {
 
 pub(crate) fn spawn(command: &Command) -> Result<Child> {
     let mut words: Vec<OsString> = match &command.shell_arguments {
-        Some(text) => vec!["/bin/sh".into(), "-c".into(), format!("exec \"$0\" \"$@\" {text}").into()],
+        Some(text) => {
+            vec!["/bin/sh".into(), "-c".into(), format!("exec \"$0\" \"$@\" {text}").into()]
+        }
         None => Vec::new(),
     };
     words.push(command.program.clone().into());
     words.extend(command.arguments.iter().cloned());
     let arguments = c_strings(words.iter().map(|word| word.as_bytes().to_vec()))?;
     let pairs = command.environment.iter();
-    let environment = c_strings(pairs.map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()))?;
+    let environment =
+        c_strings(pairs.map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()))?;
     let (argv, envp) = (pointers(&arguments), pointers(&environment));
     let ((go_reader, mut go), (exec_error, error_writer)) = (io::pipe()?, io::pipe()?);
 

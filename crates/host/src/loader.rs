@@ -29,8 +29,10 @@ pub struct LoadedObject {
 impl Process {
     pub fn start_info(&self) -> Result<StartInfo> {
         let vector = std::fs::read(format!("/proc/{}/auxv", self.pid()))?;
-        let words: Vec<u64> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-        let value = |key| words.chunks_exact(2).find(|pair| pair[0] == key).map_or(0, |pair| pair[1]);
+        let words: Vec<u64> =
+            vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+        let value =
+            |key| words.chunks_exact(2).find(|pair| pair[0] == key).map_or(0, |pair| pair[1]);
         Ok(StartInfo {
             executable: std::fs::read_link(format!("/proc/{}/exe", self.pid()))?,
             entry: value(libc::AT_ENTRY),
@@ -49,9 +51,12 @@ impl Process {
         while link_map != 0 && objects.len() < MAX_OBJECTS {
             let mut name = [0; libc::PATH_MAX as usize];
             self.read_some(self.read_word(link_map.wrapping_add(8))?, &mut name);
-            let path = Path::new(OsStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or(&[])));
+            let path =
+                Path::new(OsStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or(&[])));
             let path = match path.is_relative() && path.components().count() > 1 {
-                true => std::fs::read_link(format!("/proc/{}/cwd", self.pid())).unwrap_or_default().join(path),
+                true => std::fs::read_link(format!("/proc/{}/cwd", self.pid()))
+                    .unwrap_or_default()
+                    .join(path),
                 false => path.to_owned(),
             };
             objects.push(LoadedObject { path, bias: self.read_word(link_map)?, link_map });

@@ -62,7 +62,8 @@ impl Memory {
 
     /// Makes these the only traps. Returns those that could not be planted.
     pub fn set_traps(&mut self, wanted: &BTreeSet<u64>) -> Vec<u64> {
-        let unwanted: Vec<_> = self.traps.keys().filter(|at| !wanted.contains(at)).copied().collect();
+        let unwanted: Vec<_> =
+            self.traps.keys().filter(|at| !wanted.contains(at)).copied().collect();
         for address in unwanted {
             // Its library may be gone, and other code in its place.
             if self.holds_trap(address) {

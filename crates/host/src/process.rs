@@ -21,10 +21,18 @@ const LAUNCH_PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Event {
     /// The thread is at one of the breakpoints, and has not yet run the instruction there.
-    Breakpoint { tid: Tid, address: u64 },
-    Stepped { tid: Tid },
+    Breakpoint {
+        tid: Tid,
+        address: u64,
+    },
+    Stepped {
+        tid: Tid,
+    },
     /// It is delivered when the thread resumes, unless it is discarded.
-    Signal { tid: Tid, signal: i32 },
+    Signal {
+        tid: Tid,
+        signal: i32,
+    },
     /// The process has become another program, with one thread and no breakpoints.
     Exec,
     Exited(Exit),
@@ -78,7 +86,8 @@ impl Process {
     /// The process is stopped before the dynamic loader's first instruction.
     pub fn launch(command: &Command, wakeup: Rc<Wakeup>) -> Result<Self> {
         let child = launch::spawn(command)?;
-        let (pid, mut execs_left, deadline) = (child.pid, child.execs, Instant::now() + LAUNCH_PATIENCE);
+        let (pid, mut execs_left, deadline) =
+            (child.pid, child.execs, Instant::now() + LAUNCH_PATIENCE);
         loop {
             let (tid, signal) = match sys::try_wait(-1) {
                 None if Instant::now() < deadline => {
@@ -89,7 +98,9 @@ impl Process {
                     sys::kill(-pid, libc::SIGKILL);
                     return Err(Error::Launch("The program did not start within 30 s.".to_owned()));
                 }
-                Some((tid, Status::Exited(_) | Status::Killed(_))) if tid == pid => return Err(child.failure(command)),
+                Some((tid, Status::Exited(_) | Status::Killed(_))) if tid == pid => {
+                    return Err(child.failure(command));
+                }
                 Some((tid, Status::Signal(signal))) => (tid, signal),
                 // A command substitution of the shell's.
                 Some((tid, _)) if tid != pid => {
@@ -125,7 +136,8 @@ impl Process {
 
     /// Each live thread with its number, which counts from 1 in order of birth.
     pub fn threads(&self) -> Vec<(u32, Tid)> {
-        let mut threads: Vec<_> = self.threads.iter().map(|(&tid, thread)| (thread.number, tid)).collect();
+        let mut threads: Vec<_> =
+            self.threads.iter().map(|(&tid, thread)| (thread.number, tid)).collect();
         threads.sort_unstable();
         threads
     }
@@ -168,8 +180,10 @@ impl Process {
 
     /// Sets the low bytes of a register.
     pub fn set_register(&mut self, tid: Tid, register: RegisterNumber, bytes: &[u8]) -> Result<()> {
-        let place = Native::register_place(register).filter(|place| bytes.len() <= place.bytes.len());
-        let place = place.ok_or_else(|| std::io::Error::other("the value does not fit the register"))?;
+        let place =
+            Native::register_place(register).filter(|place| bytes.len() <= place.bytes.len());
+        let place =
+            place.ok_or_else(|| std::io::Error::other("the value does not fit the register"))?;
         let mut set = sys::register_set(tid, place.set, place.set_size)?;
         set[place.bytes][..bytes.len()].copy_from_slice(bytes);
         self.threads.get_mut(&tid).ok_or(Error::NoThread(tid))?.registers.take();
@@ -218,10 +232,13 @@ impl Process {
             self.collect();
         }
         while let Some(event) = self.events.pop_front() {
-            let (Event::Breakpoint { tid, .. } | Event::Stepped { tid }) = event else { return Some(event) };
+            let (Event::Breakpoint { tid, .. } | Event::Stepped { tid }) = event else {
+                return Some(event);
+            };
             // While the event waited, its breakpoint may have gone or its thread been moved.
             let Ok(pc) = self.registers(tid).map(|registers| registers.pc()) else { continue };
-            if matches!(event, Event::Breakpoint { address, .. } if address != pc || !self.memory.has_trap(pc)) {
+            if matches!(event, Event::Breakpoint { address, .. } if address != pc || !self.memory.has_trap(pc))
+            {
                 self.continue_if_running(tid);
                 continue;
             }

@@ -18,7 +18,8 @@ pub fn description(signal: i32) -> String {
 pub(crate) fn is_routine(signal: i32) -> bool {
     use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGIO, SIGPROF, SIGURG, SIGVTALRM, SIGWINCH};
     // glibc's threads use 32 and 33.
-    [SIGALRM, SIGCHLD, SIGCONT, SIGIO, SIGPROF, SIGURG, SIGVTALRM, SIGWINCH, 32, 33].contains(&signal)
+    [SIGALRM, SIGCHLD, SIGCONT, SIGIO, SIGPROF, SIGURG, SIGVTALRM, SIGWINCH, 32, 33]
+        .contains(&signal)
 }
 
 /// A mask of all signals but those that an instruction itself can raise.

@@ -3,7 +3,10 @@ use crate::{Focus, Frame, GpuThread, SourceLine, Value};
 #[derive(Debug, Clone)]
 pub enum Event {
     Stopped(Box<Stop>),
-    Exited { pid: i32, exit: Exit },
+    Exited {
+        pid: i32,
+        exit: Exit,
+    },
     /// Something that the user should know, and that no request asked for.
     Notice(String),
 }
@@ -34,11 +37,19 @@ pub struct Stop {
 #[derive(Debug, Clone)]
 pub enum StopReason {
     /// `condition_error` says why the condition could not be tested.
-    Breakpoint { number: u32, temporary: bool, condition_error: Option<String> },
+    Breakpoint {
+        number: u32,
+        temporary: bool,
+        condition_error: Option<String>,
+    },
     KernelLaunch,
-    Stepped { changed_frame: bool },
+    Stepped {
+        changed_frame: bool,
+    },
     /// The returned value, with its number in the history.
-    Finished { value: Option<(usize, Value)> },
+    Finished {
+        value: Option<(usize, Value)>,
+    },
     Signal(Signal),
     Interrupted,
     GpuFault(GpuFault),

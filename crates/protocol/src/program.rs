@@ -16,8 +16,14 @@ pub enum BreakpointPlace {
     /// Where the frame is.
     Here,
     /// `file` is the end of a path; without it, the frame's file or that of `main`.
-    Line { file: Option<String>, line: u32 },
-    Function { file: Option<String>, name: String },
+    Line {
+        file: Option<String>,
+        line: u32,
+    },
+    Function {
+        file: Option<String>,
+        name: String,
+    },
     /// An expression that gives a code address.
     Address(String),
 }

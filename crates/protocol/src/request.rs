@@ -20,8 +20,15 @@ pub enum Request {
     /// Kills the program and ends the engine.
     Quit,
 
-    AddBreakpoint { place: BreakpointPlace, condition: Option<String>, temporary: bool },
-    ChangeBreakpoint { number: u32, change: BreakpointChange },
+    AddBreakpoint {
+        place: BreakpointPlace,
+        condition: Option<String>,
+        temporary: bool,
+    },
+    ChangeBreakpoint {
+        number: u32,
+        change: BreakpointChange,
+    },
     Breakpoints,
 
     Threads,
@@ -29,16 +36,36 @@ pub enum Request {
     /// Moves to the GPU thread that has these coordinates and is otherwise nearest the focus.
     FocusGpu(Coordinates),
     Focus,
-    Backtrace { limit: usize },
+    Backtrace {
+        limit: usize,
+    },
     SelectFrame(FrameChoice),
 
     /// With `record`, the value joins the history as `$N`.
-    Evaluate { expression: String, format: Format, record: bool },
+    Evaluate {
+        expression: String,
+        format: Format,
+        record: bool,
+    },
     Variables(VariableKind),
-    DescribeType { expression: String, expand: bool },
-    ReadMemory { address: String, count: usize, unit: usize, format: Format },
-    ReadStrings { address: String, count: usize },
-    Disassemble { address: String, count: usize },
+    DescribeType {
+        expression: String,
+        expand: bool,
+    },
+    ReadMemory {
+        address: String,
+        count: usize,
+        unit: usize,
+        format: Format,
+    },
+    ReadStrings {
+        address: String,
+        count: usize,
+    },
+    Disassemble {
+        address: String,
+        count: usize,
+    },
     /// The named registers, or the general ones if none is named.
     Registers(Vec<String>),
     Libraries,
@@ -46,7 +73,10 @@ pub enum Request {
     Locate(BreakpointPlace),
     /// Function and file names that start with the text.
     CompletePlace(String),
-    Gpu { view: GpuView, filter: Coordinates },
+    Gpu {
+        view: GpuView,
+        filter: Coordinates,
+    },
 }
 
 #[derive(Debug, Clone)]
@@ -57,9 +87,15 @@ pub enum Reply {
     Threads(Vec<Thread>),
     Focus(Focus, Frame),
     /// `cut_short` says why there may be callers that are not listed.
-    Backtrace { frames: Vec<Frame>, cut_short: Option<String> },
+    Backtrace {
+        frames: Vec<Frame>,
+        cut_short: Option<String>,
+    },
     Frame(Frame),
-    Value { value: Value, history: Option<usize> },
+    Value {
+        value: Value,
+        history: Option<usize>,
+    },
     Variables(Vec<Variable>),
     Type(String),
     Memory(Vec<MemoryRow>),

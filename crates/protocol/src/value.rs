@@ -3,11 +3,20 @@
 pub enum Value {
     Scalar(String),
     /// `type_name` is given where the text alone would not tell what is pointed at.
-    Pointer { type_name: Option<String>, text: String },
-    Reference { address: u64, target: Box<Value> },
+    Pointer {
+        type_name: Option<String>,
+        text: String,
+    },
+    Reference {
+        address: u64,
+        target: Box<Value>,
+    },
     Record(Vec<Field>),
     /// `truncated` if more elements follow than the limit lets through.
-    Array { runs: Vec<Run>, truncated: bool },
+    Array {
+        runs: Vec<Run>,
+        truncated: bool,
+    },
     /// Left out for brevity, or because it is nested too deeply.
     Elided,
     OptimizedOut,

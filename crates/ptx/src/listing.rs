@@ -9,12 +9,19 @@ use std::collections::HashMap;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Control<'a> {
     Continues,
-    Branch { to_line: u32, conditional: bool },
+    Branch {
+        to_line: u32,
+        conditional: bool,
+    },
     /// `callee` is `None` for a call through a pointer.
-    Call { callee: Option<&'a str> },
+    Call {
+        callee: Option<&'a str>,
+    },
     /// Waits for the other threads of the block.
     Barrier,
-    Return { conditional: bool },
+    Return {
+        conditional: bool,
+    },
     /// An indirect branch, or several statements of inline assembly with a branch among them.
     Unknown,
 }
@@ -46,7 +53,8 @@ impl Listing {
     /// Takes PTX, or a `.nv_debug_ptx_txt` section, whose lines end in NUL.
     pub fn new(section: &[u8]) -> Self {
         let text = String::from_utf8_lossy(section);
-        let lines: Vec<String> = text.split(['\0', '\n']).map(|line| line.trim().to_owned()).collect();
+        let lines: Vec<String> =
+            text.split(['\0', '\n']).map(|line| line.trim().to_owned()).collect();
         let mut labels = HashMap::new();
         for (number, line) in (1..).zip(&lines) {
             if let Some(label) = line.strip_suffix(':') {
@@ -203,7 +211,8 @@ mod tests {
 
     #[test]
     fn variables() {
-        let text = ".const .align 4 .b8 weights[16] = {10};\n.visible .global .u64 count;\n.reg .b32 %r;";
+        let text =
+            ".const .align 4 .b8 weights[16] = {10};\n.visible .global .u64 count;\n.reg .b32 %r;";
         assert_eq!(listing(text).variables().collect::<Vec<_>>(), ["weights", "count"]);
     }
 
@@ -212,7 +221,10 @@ mod tests {
         let access = |register, offset, size, space| Some(Access { register, offset, size, space });
         for (text, expected) in [
             ("st.u32 \t[%rd5], %r1;", access("%rd5", 0, 4, None)),
-            ("ld.global.v4.f32 {%f1,%f2,%f3,%f4}, [%rd1+-16];", access("%rd1", -16, 16, Some("global"))),
+            (
+                "ld.global.v4.f32 {%f1,%f2,%f3,%f4}, [%rd1+-16];",
+                access("%rd1", -16, 16, Some("global")),
+            ),
             ("atom.shared::cta.add.f64 %fd1, [%r2+8], %fd2;", access("%r2", 8, 8, Some("shared"))),
             ("mov.u32 %r1, %tid.x;", None),
         ] {

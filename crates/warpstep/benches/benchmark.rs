@@ -5,7 +5,7 @@
 mod session;
 
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use session::{PROMPT, Session, programs, warpstep};
 
@@ -58,12 +58,14 @@ fn cuda_gdb() -> (Command, &'static str) {
 fn start((mut command, prompt): (Command, &'static str), arguments: &[&str]) -> Session {
     command.args(["-q", "-nx"]).args(arguments);
     let mut session = Session::over_pipes(command, prompt);
+    session.patience = Duration::from_secs(120);
     session.answer();
     session
 }
 
 fn milliseconds(case: &Case, debugger: (Command, &'static str)) -> f64 {
-    let (mut session, mut total, mut answer) = (start(debugger, &[case.program]), 0.0, String::new());
+    let (mut session, mut total, mut answer) =
+        (start(debugger, &[case.program]), 0.0, String::new());
     for command in case.commands {
         let started = Instant::now();
         answer = session.command(command.trim_start_matches('*'));
@@ -78,7 +80,8 @@ fn milliseconds(case: &Case, debugger: (Command, &'static str)) -> f64 {
 
 /// As `launches` reports it: `10000 launches, 3.50 us each`.
 fn launch_microseconds(output: &str) -> f64 {
-    let number = output.split_once("launches, ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    let number =
+        output.split_once("launches, ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
     number.unwrap_or_else(|| panic!("{output}"))
 }
 
@@ -93,26 +96,52 @@ fn medians<const N: usize>(runs: usize, measure: impl Fn() -> [f64; N]) -> [f64;
 }
 
 fn main() {
-    let runs = std::env::args().nth(1).and_then(|runs| runs.parse().ok()).filter(|&runs| runs > 0).unwrap_or(3);
-    for (tool, arguments) in [("nvidia-smi", &["--query-gpu=name,driver_version", "--format=csv,noheader"][..]), ("cuda-gdb", &["--version"])] {
+    let runs = std::env::args()
+        .nth(1)
+        .and_then(|runs| runs.parse().ok())
+        .filter(|&runs| runs > 0)
+        .unwrap_or(3);
+    for (tool, arguments) in [
+        ("nvidia-smi", &["--query-gpu=name,driver_version", "--format=csv,noheader"][..]),
+        ("cuda-gdb", &["--version"]),
+    ] {
         let Ok(output) = Command::new(tool).args(arguments).output() else {
-            return println!("Skipping the benchmark: it needs a GPU and cuda-gdb, and {tool} is not on PATH.");
+            return println!(
+                "Skipping the benchmark: it needs a GPU and cuda-gdb, and {tool} is not on PATH."
+            );
         };
         println!("{}", String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or(""));
     }
     println!("\n| Median of {runs} | warpstep | cuda-gdb | Ratio |\n|---|---|---|---|");
     for case in &CASES {
-        let [own, peer] = medians(runs, || [milliseconds(case, (warpstep(), PROMPT)), milliseconds(case, cuda_gdb())]);
+        let [own, peer] = medians(runs, || {
+            [milliseconds(case, (warpstep(), PROMPT)), milliseconds(case, cuda_gdb())]
+        });
         println!("| {} | {own:.0} ms | {peer:.0} ms | {:.2}x |", case.title, peer / own);
     }
 
-    let under = |debugger, arguments: &[&str]| launch_microseconds(&start(debugger, arguments).command("run"));
-    let plain = || launch_microseconds(&String::from_utf8_lossy(&Command::new(programs().join("launches")).output().unwrap().stdout));
+    let under = |debugger, arguments: &[&str]| {
+        launch_microseconds(&start(debugger, arguments).command("run"))
+    };
+    let plain = || {
+        launch_microseconds(&String::from_utf8_lossy(
+            &Command::new(programs().join("launches")).output().unwrap().stdout,
+        ))
+    };
     // These are short and noisy, so they get more runs.
-    let [alone, off] = medians(runs * 3, || [plain(), under((warpstep(), PROMPT), &["--gpu", "off", "./launches"])]);
-    let [on, peer] = medians(runs, || [under((warpstep(), PROMPT), &["./launches"]), under(cuda_gdb(), &["./launches"])]);
+    let [alone, off] = medians(runs * 3, || {
+        [plain(), under((warpstep(), PROMPT), &["--gpu", "off", "./launches"])]
+    });
+    let [on, peer] = medians(runs, || {
+        [under((warpstep(), PROMPT), &["./launches"]), under(cuda_gdb(), &["./launches"])]
+    });
     println!("\n| One launch | Time | Of a plain run |\n|---|---|---|");
-    for (title, time) in [("No debugger", alone), ("`warpstep --gpu off`", off), ("`warpstep`", on), ("cuda-gdb", peer)] {
+    for (title, time) in [
+        ("No debugger", alone),
+        ("`warpstep --gpu off`", off),
+        ("`warpstep`", on),
+        ("cuda-gdb", peer),
+    ] {
         println!("| {title} | {time:.2} us | {:.2}x |", time / alone);
     }
 }

@@ -8,7 +8,18 @@ use console::{Options, Script};
 use protocol::GpuMode;
 
 /// gdb takes these with one dash too.
-const LONG_OPTIONS: [&str; 10] = ["-ex", "-eval-command", "-command", "-batch", "-nx", "-nh", "-quiet", "-args", "-version", "-help"];
+const LONG_OPTIONS: [&str; 10] = [
+    "-ex",
+    "-eval-command",
+    "-command",
+    "-batch",
+    "-nx",
+    "-nh",
+    "-quiet",
+    "-args",
+    "-version",
+    "-help",
+];
 /// The word after one of these is a value, whatever it looks like.
 const TAKE_VALUES: [&str; 5] = ["--ex", "--eval-command", "--command", "-x", "--gpu"];
 
@@ -60,7 +71,8 @@ pub fn parse(words: impl Iterator<Item = OsString>) -> Options {
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let order = |id| matches.indices_of(id).into_iter().flatten();
     let commands = order("commands").zip(arguments.commands.into_iter().map(Script::Command));
-    let mut scripts: Vec<_> = commands.chain(order("files").zip(arguments.files.into_iter().map(Script::File))).collect();
+    let mut scripts: Vec<_> =
+        commands.chain(order("files").zip(arguments.files.into_iter().map(Script::File))).collect();
     scripts.sort_by_key(|(position, _)| *position);
     Options {
         program: arguments.program.or(arguments.args.into_iter().next().map(PathBuf::from)),
@@ -83,7 +95,8 @@ fn split(mut words: impl Iterator<Item = OsString>) -> (Vec<OsString>, Vec<OsStr
     while let Some(word) = words.next() {
         let long = LONG_OPTIONS.iter().find(|option| word == **option);
         let word = long.map_or(word, |option| format!("-{option}").into());
-        let (is_last, takes_value) = (word == "--args", TAKE_VALUES.iter().any(|option| word == *option));
+        let (is_last, takes_value) =
+            (word == "--args", TAKE_VALUES.iter().any(|option| word == *option));
         own.push(word);
         if is_last || takes_value {
             own.extend(words.next());

@@ -21,7 +21,11 @@ fn run() -> Result<u8> {
     if let Ok(level) = std::env::var(LOG_VARIABLE) {
         let level: tracing::Level = level.parse().with_context(|| format!("bad {LOG_VARIABLE}"))?;
         let timer = tracing_subscriber::fmt::time::uptime();
-        tracing_subscriber::fmt().with_max_level(level).with_timer(timer).with_writer(std::io::stderr).init();
+        tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_timer(timer)
+            .with_writer(std::io::stderr)
+            .init();
     }
     console::run(engine::start().context("cannot start the engine")?, options)
 }

@@ -33,7 +33,10 @@ pub(super) fn enable(console: &mut Console, numbers: &str, enabled: bool) -> Res
 fn change(console: &mut Console, numbers: &str, change: &BreakpointChange) -> Result<()> {
     let ranges = syntax::ranges(numbers.trim_start_matches("breakpoints"))?;
     let existing: Vec<u32> = ask!(console, Request::Breakpoints, Reply::Breakpoints(all) => all.iter().map(|it| it.number).collect());
-    for &number in existing.iter().filter(|number| ranges.is_empty() || ranges.iter().any(|range| range.contains(number))) {
+    for &number in existing
+        .iter()
+        .filter(|number| ranges.is_empty() || ranges.iter().any(|range| range.contains(number)))
+    {
         console.ask(Request::ChangeBreakpoint { number, change: change.clone() })?;
     }
     match ranges.iter().find(|range| !existing.iter().any(|number| range.contains(number))) {
@@ -43,6 +46,9 @@ fn change(console: &mut Console, numbers: &str, change: &BreakpointChange) -> Re
 }
 
 pub(super) fn list(console: &mut Console, _: &str) -> Result<()> {
-    say!("{}", ask!(console, Request::Breakpoints, Reply::Breakpoints(all) => render::breakpoints::table(&all)));
+    say!(
+        "{}",
+        ask!(console, Request::Breakpoints, Reply::Breakpoints(all) => render::breakpoints::table(&all))
+    );
     Ok(())
 }

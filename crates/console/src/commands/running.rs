@@ -22,7 +22,10 @@ pub(super) fn run(console: &mut Console, arguments: &str) -> Result<()> {
 }
 
 pub(super) fn start(console: &mut Console, arguments: &str) -> Result<()> {
-    anyhow::ensure!(console.program.is_some(), "No program is loaded; name one with `file PROGRAM`.");
+    anyhow::ensure!(
+        console.program.is_some(),
+        "No program is loaded; name one with `file PROGRAM`."
+    );
     breakpoints::add(console, "::main", true)?;
     run(console, arguments)
 }

@@ -12,7 +12,8 @@ pub(super) fn ignore(_: &mut Console, _: &str) -> Result<()> {
 }
 
 pub(super) fn arguments(console: &mut Console, text: &str) -> Result<()> {
-    console.launch.arguments = if text.is_empty() { Arguments::default() } else { Arguments::Shell(text.to_owned()) };
+    console.launch.arguments =
+        if text.is_empty() { Arguments::default() } else { Arguments::Shell(text.to_owned()) };
     Ok(())
 }
 
@@ -31,7 +32,8 @@ pub(super) fn unset_environment(console: &mut Console, name: &str) -> Result<()>
 }
 
 pub(super) fn elements(console: &mut Console, text: &str) -> Result<()> {
-    let count = if matches!(text, "unlimited" | "0") { MAX_ELEMENTS } else { syntax::number(text)? };
+    let count =
+        if matches!(text, "unlimited" | "0") { MAX_ELEMENTS } else { syntax::number(text)? };
     ensure!(count <= MAX_ELEMENTS, "The most that can be shown is {MAX_ELEMENTS}.");
     console.ask(Request::Configure(Setting::PrintElements(count))).map(drop)
 }

@@ -1,5 +1,8 @@
 use anyhow::{Context, Result, bail};
-use protocol::{BreakpointPlace, Coordinates, Focus, FrameChoice, GpuView, Reply, Request, SourceLine, VariableKind};
+use protocol::{
+    BreakpointPlace, Coordinates, Focus, FrameChoice, GpuView, Reply, Request, SourceLine,
+    VariableKind,
+};
 
 use crate::session::Console;
 use crate::{render, syntax};
@@ -19,7 +22,9 @@ pub(super) fn backtrace(console: &mut Console, text: &str) -> Result<()> {
         say!("{}", console.numbered_frame(frame));
         if is_full {
             console.ask(Request::SelectFrame(FrameChoice::Level(frame.level)))?;
-            if let Ok(Reply::Variables(locals)) = console.ask(Request::Variables(VariableKind::Locals)) {
+            if let Ok(Reply::Variables(locals)) =
+                console.ask(Request::Variables(VariableKind::Locals))
+            {
                 locals.iter().for_each(|local| say!("        {}", console.variable(local)));
             }
             console.ask(Request::SelectFrame(FrameChoice::Level(selected)))?;
@@ -34,7 +39,14 @@ pub(super) fn backtrace(console: &mut Console, text: &str) -> Result<()> {
 }
 
 pub(super) fn frame(console: &mut Console, level: &str) -> Result<()> {
-    select(console, if level.is_empty() { FrameChoice::Relative(0) } else { FrameChoice::Level(syntax::number(level)?) })
+    select(
+        console,
+        if level.is_empty() {
+            FrameChoice::Relative(0)
+        } else {
+            FrameChoice::Level(syntax::number(level)?)
+        },
+    )
 }
 
 pub(super) fn shift(console: &mut Console, count: &str, direction: isize) -> Result<()> {
@@ -50,7 +62,10 @@ fn select(console: &mut Console, choice: FrameChoice) -> Result<()> {
 
 pub(super) fn thread(console: &mut Console, number: &str) -> Result<()> {
     if number.is_empty() {
-        say!("[Current thread is {}]", ask!(console, Request::Focus, Reply::Focus(focus, _) => render::focus(&focus)));
+        say!(
+            "[Current thread is {}]",
+            ask!(console, Request::Focus, Reply::Focus(focus, _) => render::focus(&focus))
+        );
         return Ok(());
     }
     switch(console, Request::FocusThread(syntax::number(number)?))
@@ -78,9 +93,12 @@ pub(super) fn cuda(console: &mut Console, text: &str) -> Result<()> {
     if wanted != Coordinates::default() {
         return switch(console, Request::FocusGpu(wanted));
     }
-    let Ok(Reply::Focus(Focus::Gpu(thread), _)) = console.ask(Request::Focus) else { bail!("Focus is not set on any active CUDA kernel.") };
+    let Ok(Reply::Focus(Focus::Gpu(thread), _)) = console.ask(Request::Focus) else {
+        bail!("Focus is not set on any active CUDA kernel.")
+    };
     let all = Coordinates::from(thread).to_string();
-    let is_asked = |part: &&str| asked.is_empty() || asked.iter().any(|name| part.starts_with(name));
+    let is_asked =
+        |part: &&str| asked.is_empty() || asked.iter().any(|name| part.starts_with(name));
     say!("{}", all.split(", ").filter(is_asked).collect::<Vec<_>>().join(", "));
     Ok(())
 }
@@ -96,23 +114,45 @@ pub(super) fn gpu_table(console: &mut Console, text: &str, view: GpuView) -> Res
 }
 
 pub(super) fn list(console: &mut Console, text: &str) -> Result<()> {
-    let (place, last) = match text.rsplit_once(',').and_then(|(place, last)| Some((place, last.trim().parse::<u32>().ok()?))) {
+    let (place, last) = match text
+        .rsplit_once(',')
+        .and_then(|(place, last)| Some((place, last.trim().parse::<u32>().ok()?)))
+    {
         Some((place, last)) => (place, Some(last)),
         None => (text, None),
     };
-    let around = |at: SourceLine| SourceLine { line: if last.is_some() { at.line } else { at.line.saturating_sub(LISTED_LINES / 2).max(1) }, ..at };
-    let locate = |console: &mut Console, place| Ok(ask!(console, Request::Locate(place), Reply::Source(at) => at));
+    let around = |at: SourceLine| SourceLine {
+        line: if last.is_some() {
+            at.line
+        } else {
+            at.line.saturating_sub(LISTED_LINES / 2).max(1)
+        },
+        ..at
+    };
+    let locate = |console: &mut Console, place| {
+        Ok(ask!(console, Request::Locate(place), Reply::Source(at) => at))
+    };
     let first = match (syntax::place(place)?, console.sources.next_listed.clone()) {
         (BreakpointPlace::Here, Some(next)) => next,
         (BreakpointPlace::Here, None) => around(locate(console, syntax::place("::main")?)?),
-        (BreakpointPlace::Line { file: None, line }, Some(next)) => around(SourceLine { line, ..next }),
+        (BreakpointPlace::Line { file: None, line }, Some(next)) => {
+            around(SourceLine { line, ..next })
+        }
         // The line need have no code.
-        (BreakpointPlace::Line { file, line }, _) => around(SourceLine { line, ..locate(console, BreakpointPlace::Line { file, line: 1 })? }),
+        (BreakpointPlace::Line { file, line }, _) => {
+            around(SourceLine { line, ..locate(console, BreakpointPlace::Line { file, line: 1 })? })
+        }
         (place, _) => around(locate(console, place)?),
     };
-    let lines = console.sources.lines(&first.path).with_context(|| first.path.display().to_string())?;
+    let lines =
+        console.sources.lines(&first.path).with_context(|| first.path.display().to_string())?;
     if first.line as usize > lines.len() {
-        bail!("Line number {} out of range; \"{}\" has {} lines.", first.line, render::file_name(&first), lines.len());
+        bail!(
+            "Line number {} out of range; \"{}\" has {} lines.",
+            first.line,
+            render::file_name(&first),
+            lines.len()
+        );
     }
     let last = last.unwrap_or(first.line + LISTED_LINES - 1).min(lines.len() as u32);
     (first.line..=last).for_each(|line| say!("{line}\t{}", lines[line as usize - 1]));

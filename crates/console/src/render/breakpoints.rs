@@ -6,12 +6,23 @@ pub(crate) fn announcement(breakpoint: &Breakpoint) -> String {
     let Breakpoint { number, place, locations, .. } = breakpoint;
     let kind = if breakpoint.temporary { "Temporary breakpoint" } else { "Breakpoint" };
     match &locations[..] {
-        [] => format!("{}\n{kind} {number} ({place}) pending.", breakpoint.pending_reason.as_deref().unwrap_or("")),
+        [] => format!(
+            "{}\n{kind} {number} ({place}) pending.",
+            breakpoint.pending_reason.as_deref().unwrap_or("")
+        ),
         [BreakpointLocation { address, source: Some(source), .. }] => {
-            format!("{kind} {number} at {address:#x}: file {}, line {}.", file_name(source), source.line)
+            format!(
+                "{kind} {number} at {address:#x}: file {}, line {}.",
+                file_name(source),
+                source.line
+            )
         }
         [only] => format!("{kind} {number} at {:#x}", only.address),
-        [first, ..] => format!("{kind} {number} at {:#x}: {place}. ({} locations)", first.address, locations.len()),
+        [first, ..] => format!(
+            "{kind} {number} at {:#x}: {place}. ({} locations)",
+            first.address,
+            locations.len()
+        ),
     }
 }
 
@@ -27,15 +38,26 @@ pub(crate) fn table(breakpoints: &[Breakpoint]) -> String {
             [] => format!("{:<18} {}", "<PENDING>", breakpoint.place),
             _ => "<MULTIPLE>".to_owned(),
         };
-        lines.push(format!("{number:<7} breakpoint     {:<4} {enabled}   {what}", if breakpoint.temporary { "del" } else { "keep" }));
-        lines.extend(breakpoint.condition.as_ref().map(|condition| format!("\tstop only if {condition}")));
+        lines.push(format!(
+            "{number:<7} breakpoint     {:<4} {enabled}   {what}",
+            if breakpoint.temporary { "del" } else { "keep" }
+        ));
+        lines.extend(
+            breakpoint.condition.as_ref().map(|condition| format!("\tstop only if {condition}")),
+        );
         match breakpoint.hits {
             0 => {}
             1 => lines.push("\tbreakpoint already hit 1 time".to_owned()),
             hits => lines.push(format!("\tbreakpoint already hit {hits} times")),
         }
-        for (index, own) in (1..).zip(&breakpoint.locations).filter(|_| breakpoint.locations.len() > 1) {
-            lines.push(format!("{:<27} {enabled}   {}", format!("{number}.{index}"), location(own)));
+        for (index, own) in
+            (1..).zip(&breakpoint.locations).filter(|_| breakpoint.locations.len() > 1)
+        {
+            lines.push(format!(
+                "{:<27} {enabled}   {}",
+                format!("{number}.{index}"),
+                location(own)
+            ));
         }
     }
     lines.join("\n")
@@ -43,6 +65,14 @@ pub(crate) fn table(breakpoints: &[Breakpoint]) -> String {
 
 fn location(location: &BreakpointLocation) -> String {
     let function = location.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
-    let line = location.source.as_ref().map(|source| format!(" at {}", file_and_line(source))).unwrap_or_default();
-    format!("{:#018x}{function}{line}{}", location.address, if location.on_gpu { " (GPU)" } else { "" })
+    let line = location
+        .source
+        .as_ref()
+        .map(|source| format!(" at {}", file_and_line(source)))
+        .unwrap_or_default();
+    format!(
+        "{:#018x}{function}{line}{}",
+        location.address,
+        if location.on_gpu { " (GPU)" } else { "" }
+    )
 }

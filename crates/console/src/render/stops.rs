@@ -7,11 +7,15 @@ impl Console {
     pub fn show_stop(&mut self, stop: &Stop) {
         let focus = stop.at.as_ref().map(|(focus, _)| focus);
         let subject = match focus {
-            Some(Focus::Host(thread)) if stop.threaded => format!("Thread {} \"{}\"", thread.number, thread.name),
+            Some(Focus::Host(thread)) if stop.threaded => {
+                format!("Thread {} \"{}\"", thread.number, thread.name)
+            }
             Some(Focus::Gpu(_)) => "CUDA thread".to_owned(),
             _ => String::new(),
         };
-        if let Some(news) = news(&stop.reason, if subject.is_empty() { "Program" } else { &subject }) {
+        if let Some(news) =
+            news(&stop.reason, if subject.is_empty() { "Program" } else { &subject })
+        {
             say!("{news}");
         }
         let Some((focus, frame)) = &stop.at else { return };
@@ -26,12 +30,18 @@ impl Console {
         self.focus = Some(focus.clone());
         let heading = if frame.level > 0 { self.numbered_frame(frame) } else { self.frame(frame) };
         let hit = if subject.is_empty() { subject } else { subject + " hit " };
-        let is_plain_step = matches!(stop.reason, StopReason::Stepped { changed_frame: false }) && frame.source.is_some();
+        let is_plain_step = matches!(stop.reason, StopReason::Stepped { changed_frame: false })
+            && frame.source.is_some();
         match &stop.reason {
             StopReason::Breakpoint { number, temporary, .. } => {
-                say!("\n{hit}{} {number}, {heading}", if *temporary { "Temporary breakpoint" } else { "Breakpoint" });
+                say!(
+                    "\n{hit}{} {number}, {heading}",
+                    if *temporary { "Temporary breakpoint" } else { "Breakpoint" }
+                );
             }
-            StopReason::KernelLaunch => say!("\n{hit}application kernel entry function breakpoint, {heading}"),
+            StopReason::KernelLaunch => {
+                say!("\n{hit}application kernel entry function breakpoint, {heading}")
+            }
             _ if is_plain_step => {}
             _ => say!("{heading}"),
         }
@@ -45,11 +55,17 @@ impl Console {
         match exit {
             Exit::Code(0) => say!("[Inferior 1 (process {pid}) exited normally]"),
             // gdb writes it in octal, which scripts expect and people misread.
-            Exit::Code(code @ ..8) => say!("[Inferior 1 (process {pid}) exited with code {code:02o}]"),
-            Exit::Code(code) => say!("[Inferior 1 (process {pid}) exited with code 0{code:o}] ({code} in decimal)"),
+            Exit::Code(code @ ..8) => {
+                say!("[Inferior 1 (process {pid}) exited with code {code:02o}]")
+            }
+            Exit::Code(code) => {
+                say!("[Inferior 1 (process {pid}) exited with code 0{code:o}] ({code} in decimal)")
+            }
             Exit::Killed => say!("[Inferior 1 (process {pid}) killed]"),
             Exit::Signal(Signal { name, description }) => {
-                say!("\nProgram terminated with signal {name}, {description}.\nThe program no longer exists.");
+                say!(
+                    "\nProgram terminated with signal {name}, {description}.\nThe program no longer exists."
+                );
             }
         }
     }
@@ -61,12 +77,19 @@ fn news(reason: &StopReason, subject: &str) -> Option<String> {
         StopReason::Breakpoint { number, condition_error: Some(why), .. } => {
             format!("Error in testing the condition of breakpoint {number}:\n{why}")
         }
-        StopReason::Signal(Signal { name, description }) => format!("\n{subject} received signal {name}, {description}."),
+        StopReason::Signal(Signal { name, description }) => {
+            format!("\n{subject} received signal {name}, {description}.")
+        }
         StopReason::Interrupted => format!("\n{subject} received signal SIGINT, Interrupt."),
-        StopReason::GpuTrap => format!("\n{subject} received signal SIGTRAP, Trace/breakpoint trap."),
+        StopReason::GpuTrap => {
+            format!("\n{subject} received signal SIGTRAP, Trace/breakpoint trap.")
+        }
         StopReason::GpuFault(fault) => fault_report(fault),
         StopReason::GpuThreadExited(thread) => {
-            format!("[CUDA thread has exited: kernel {}, block {}, thread {}]", thread.kernel, thread.block, thread.thread)
+            format!(
+                "[CUDA thread has exited: kernel {}, block {}, thread {}]",
+                thread.kernel, thread.block, thread.thread
+            )
         }
         StopReason::Snapshot => "The core dump records no fault.".to_owned(),
         StopReason::Failed(why) => format!("\n{why}"),
@@ -75,14 +98,24 @@ fn news(reason: &StopReason, subject: &str) -> Option<String> {
 }
 
 fn fault_report(fault: &GpuFault) -> String {
-    let mut lines = vec![format!("\nCUDA Exception: {} (CUDA_EXCEPTION_{})", fault.name, fault.code)];
+    let mut lines =
+        vec![format!("\nCUDA Exception: {} (CUDA_EXCEPTION_{})", fault.name, fault.code as i32)];
     lines.extend(fault.origin.as_ref().map(|origin| {
-        let function = origin.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
-        let line = origin.source.as_ref().map(|source| format!(" ({})", file_and_line(source))).unwrap_or_default();
+        let function =
+            origin.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
+        let line = origin
+            .source
+            .as_ref()
+            .map(|source| format!(" ({})", file_and_line(source)))
+            .unwrap_or_default();
         format!("The exception was triggered at PC {:#x}{function}{line}", origin.pc)
     }));
-    lines.extend(fault.address.map(|address| format!("The thread below used the address {address:#x}.")));
-    lines.extend(fault.assertion.as_ref().map(|condition| format!("Assertion `{condition}` failed.")));
+    lines.extend(
+        fault.address.map(|address| format!("The thread below used the address {address:#x}.")),
+    );
+    lines.extend(
+        fault.assertion.as_ref().map(|condition| format!("Assertion `{condition}` failed.")),
+    );
     if !fault.thread_is_known {
         lines.push("Which thread caused it can't be told; the focus may be on another.".to_owned());
     }

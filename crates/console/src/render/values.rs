@@ -36,7 +36,11 @@ pub(super) fn part(value: &Value, indent: Option<usize>) -> String {
                 1 => part(value, indent),
                 _ => format!("{} <repeats {count} times>", part(value, indent)),
             };
-            format!("{{{}{}}}", runs.iter().map(run).collect::<Vec<_>>().join(", "), if *truncated { "..." } else { "" })
+            format!(
+                "{{{}{}}}",
+                runs.iter().map(run).collect::<Vec<_>>().join(", "),
+                if *truncated { "..." } else { "" }
+            )
         }
     }
 }

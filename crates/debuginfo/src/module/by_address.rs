@@ -71,7 +71,8 @@ impl Module {
 
     /// From the real function inwards through the inlined ones. Never empty.
     pub fn frames_at(&self, address: FileAddr) -> Vec<SourceFrame> {
-        let mut frames = self.described_frames(address).unwrap_or_else(|| self.bare_frames(address));
+        let mut frames =
+            self.described_frames(address).unwrap_or_else(|| self.bare_frames(address));
         if let Some(innermost) = frames.last_mut() {
             innermost.position = self.line_at(address).and_then(|row| row.position);
         }
@@ -104,7 +105,8 @@ impl Module {
 
     /// The rows that start within a range.
     pub fn rows_in(&self, range: &Range<FileAddr>) -> Vec<LineRow> {
-        let next = |row: &LineRow| self.line_at(row.range.end).filter(|n| n.range.end > row.range.end);
+        let next =
+            |row: &LineRow| self.line_at(row.range.end).filter(|n| n.range.end > row.range.end);
         let rows = std::iter::successors(self.line_at(range.start), next);
         rows.take_while(|row| row.range.start < range.end).collect()
     }
@@ -147,7 +149,9 @@ impl Module {
     fn ends_inlined_call(&self, address: FileAddr) -> bool {
         let Some((_, function)) = self.function_at(address) else { return false };
         let (before, after) = (function.chain(FileAddr(address.0 - 1)), function.chain(address));
-        before.iter().any(|scope| scope.function.is_some() && !after.iter().any(|other| Rc::ptr_eq(scope, other)))
+        before.iter().any(|scope| {
+            scope.function.is_some() && !after.iter().any(|other| Rc::ptr_eq(scope, other))
+        })
     }
 
     fn described_frames(&self, address: FileAddr) -> Option<Vec<SourceFrame>> {

@@ -67,7 +67,8 @@ impl Module {
     }
 
     fn past_entry(&self, site: LineSite) -> LineSite {
-        let is_entry = self.function_ranges(site.address).first().is_some_and(|r| r.start == site.address);
+        let is_entry =
+            self.function_ranges(site.address).first().is_some_and(|r| r.start == site.address);
         let address = if is_entry { self.after_prologue(site.address) } else { site.address };
         match self.line_at(address).and_then(|row| row.position) {
             Some(position) if address != site.address => LineSite { address, position, ..site },
@@ -81,7 +82,8 @@ impl Module {
         let mut entries = BTreeSet::new();
         if self.has_debug_info() {
             let dwarf = self.dwarf();
-            let units: BTreeSet<_> = dwarf.index().find(name, Kind::Function).map(|m| m.unit).collect();
+            let units: BTreeSet<_> =
+                dwarf.index().find(name, Kind::Function).map(|m| m.unit).collect();
             let sources = self.sources().all.iter();
             for source in sources.filter(|source| source.unit.is_some_and(|u| units.contains(&u))) {
                 for function in source.functions(dwarf).iter().filter_map(|(_, f)| self.scope(f)) {
@@ -115,11 +117,15 @@ impl Module {
     /// The first address of each inlined call that only the line table knows.
     fn inlined_by_lines(&self, name: &str) -> HashMap<u64, FileAddr> {
         let mut starts = HashMap::new();
-        for sequence in self.sources().all.iter().flat_map(|source| source.sequences(self.dwarf())) {
+        for sequence in self.sources().all.iter().flat_map(|source| source.sequences(self.dwarf()))
+        {
             for row in &sequence.rows {
                 if sequence.inlined_calls(row).any(|(callee, _)| names::matches(callee, name)) {
-                    let is_it = |f: &SourceFrame| f.function.as_ref().is_some_and(|f| names::matches(f, name));
-                    if let Some(frame) = self.frames_at(row.address).into_iter().skip(1).find(is_it) {
+                    let is_it = |f: &SourceFrame| {
+                        f.function.as_ref().is_some_and(|f| names::matches(f, name))
+                    };
+                    if let Some(frame) = self.frames_at(row.address).into_iter().skip(1).find(is_it)
+                    {
                         starts.entry(frame.identity).or_insert(row.address);
                     }
                 }
@@ -140,7 +146,8 @@ impl Module {
             // An unscoped enumerator may be named through its type too.
             let through_type = |own: &str| format!("{}::{}", enumeration.name, names::base(own));
             let mut all = enumeration.enumerators.iter();
-            if let Some(&(_, value)) = all.find(|(own, _)| own == name || through_type(own) == name) {
+            if let Some(&(_, value)) = all.find(|(own, _)| own == name || through_type(own) == name)
+            {
                 return Ok(Some(Global::Enumerator(ty, value)));
             }
         }
@@ -151,7 +158,9 @@ impl Module {
         // A cubin's types have lost their namespaces.
         let is_device = self.machine() == crate::Machine::Cuda;
         let unqualified = names::components(name).pop().filter(|_| is_device);
-        let is_it = |entry: &Entry| has_name(entry, name) || unqualified.is_some_and(|n| has_name(entry, n));
+        let is_it = |entry: &Entry| {
+            has_name(entry, name) || unqualified.is_some_and(|n| has_name(entry, n))
+        };
         let entry = self.mentions(name, Kind::Type, seen_from).find(is_it);
         entry.map(|entry| type_reader::read(&entry)).transpose()
     }

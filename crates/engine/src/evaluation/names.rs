@@ -50,15 +50,29 @@ impl<'a> Names<'a> {
             images,
             history,
             is_gpu: frame.is_some_and(|frame| frame.thread.side() != Side::Host),
-            code: frame.and_then(|frame| frame.activation.code()).map(|(image, pc)| (image.clone(), pc)),
+            code: frame
+                .and_then(|frame| frame.activation.code())
+                .map(|(image, pc)| (image.clone(), pc)),
             source: frame.and_then(|frame| frame.source.clone()),
         }
     }
 
     /// `hidden` inlined calls at the address are passed over.
-    pub fn at(images: &'a Images, history: &'a [Value], image: &Rc<Image>, pc: FileAddr, hidden: usize) -> Self {
+    pub fn at(
+        images: &'a Images,
+        history: &'a [Value],
+        image: &Rc<Image>,
+        pc: FileAddr,
+        hidden: usize,
+    ) -> Self {
         let source = image.module.frames_at(pc).into_iter().rev().nth(hidden);
-        Self { images, history, is_gpu: image.is_gpu_code(), code: Some((image.clone(), pc)), source }
+        Self {
+            images,
+            history,
+            is_gpu: image.is_gpu_code(),
+            code: Some((image.clone(), pc)),
+            source,
+        }
     }
 
     /// For a variable of this place's function.
@@ -74,14 +88,23 @@ impl<'a> Names<'a> {
         let index = match (name, name.strip_prefix('$')) {
             ("", _) => count.checked_sub(1),
             ("$", _) => count.checked_sub(2),
-            (_, Some(back)) => back.parse().ok().and_then(|back: usize| count.checked_sub(back)?.checked_sub(1)),
+            (_, Some(back)) => {
+                back.parse().ok().and_then(|back: usize| count.checked_sub(back)?.checked_sub(1))
+            }
             _ => match name.parse::<usize>() {
                 Ok(number) => number.checked_sub(1),
-                Err(_) => return self.register(name).ok_or_else(|| because(format!("There is no register ${name} here.")).into()),
+                Err(_) => {
+                    return self.register(name).ok_or_else(|| {
+                        because(format!("There is no register ${name} here.")).into()
+                    });
+                }
             },
         };
         let value = index.and_then(|index| self.history.get(index));
-        value.cloned().map(Name::Known).ok_or_else(|| because(format!("History has not yet reached ${name}.")).into())
+        value
+            .cloned()
+            .map(Name::Known)
+            .ok_or_else(|| because(format!("History has not yet reached ${name}.")).into())
     }
 
     fn register(&self, name: &str) -> Option<Name<Binding>> {
@@ -99,7 +122,8 @@ impl<'a> Names<'a> {
             };
             return Some(bound(Binding::HostRegister(number), ty));
         }
-        let (kind, index) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
+        let (kind, index) =
+            name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
         let register = match (kind, index.parse::<u8>().map(u32::from)) {
             ("pc", Err(_)) => return Some(bound(Binding::GpuPc, builtin::code_pointer())),
             ("errorpc", Err(_)) => return Some(bound(Binding::ErrorPc, builtin::code_pointer())),
@@ -129,7 +153,8 @@ impl<'a> Names<'a> {
     fn search_order(&self) -> Vec<&Rc<Image>> {
         let own = self.code.as_ref().map(|(image, _)| image);
         let side = own.map_or(Some(Side::Host), |image| image.side());
-        let mut others: Vec<_> = self.images.loaded.iter().filter(|image| !image.is_drivers_own()).collect();
+        let mut others: Vec<_> =
+            self.images.loaded.iter().filter(|image| !image.is_drivers_own()).collect();
         others.sort_by_key(|image| image.side() != side);
         own.into_iter().chain(others).collect()
     }
@@ -141,14 +166,24 @@ impl<'a> Names<'a> {
         }
         let function = self.source.as_ref().and_then(|source| source.function.as_deref());
         let scopes = names::components(function.unwrap_or(""));
-        (0..scopes.len()).rev().map(|depth| [&scopes[..depth], &[name]].concat().join("::")).collect()
+        (0..scopes.len())
+            .rev()
+            .map(|depth| [&scopes[..depth], &[name]].concat().join("::"))
+            .collect()
     }
 
     fn source_in(&self, image: &Rc<Image>) -> Option<&SourceFrame> {
-        self.source.as_ref().filter(|_| self.code.as_ref().is_some_and(|(own, _)| Rc::ptr_eq(own, image)))
+        self.source
+            .as_ref()
+            .filter(|_| self.code.as_ref().is_some_and(|(own, _)| Rc::ptr_eq(own, image)))
     }
 
-    fn bind_global(&self, image: &Rc<Image>, name: &str, variable: &Variable) -> Result<Name<Binding>> {
+    fn bind_global(
+        &self,
+        image: &Rc<Image>,
+        name: &str,
+        variable: &Variable,
+    ) -> Result<Name<Binding>> {
         let storage = variable.storage(None)?;
         if !image.is_gpu_code() {
             if let Some(on_gpu) = self.behind_stand_in(image, name, variable)? {
@@ -158,7 +193,8 @@ impl<'a> Names<'a> {
             let executable = self.images.loaded.first().filter(|first| !Rc::ptr_eq(first, image));
             if let (Some(executable), Some(symbol)) = (executable, variable.exported_as())
                 && image.module.symbol_named(&symbol).is_some_and(|own| own.is_exported)
-                && let Some(copy) = executable.module.symbol_named(&symbol).filter(|copy| copy.is_exported)
+                && let Some(copy) =
+                    executable.module.symbol_named(&symbol).filter(|copy| copy.is_exported)
             {
                 return Ok(at(executable.loaded(copy.range.start), variable.ty()?));
             }
@@ -167,7 +203,12 @@ impl<'a> Names<'a> {
     }
 
     /// Host code has a variable for each `__device__` one, which never holds its value.
-    fn behind_stand_in(&self, host: &Image, name: &str, variable: &Variable) -> Result<Option<Name<Binding>>> {
+    fn behind_stand_in(
+        &self,
+        host: &Image,
+        name: &str,
+        variable: &Variable,
+    ) -> Result<Option<Name<Binding>>> {
         if !variable.is_from_cuda_source() || !host.has_gpu_variable(name) {
             return Ok(None);
         }
@@ -177,14 +218,16 @@ impl<'a> Names<'a> {
                     Some(Global::Variable(own)) => bind(image, &own, own.storage(None)?, None)?,
                     _ => match variable.ty()?.kind() {
                         // A managed variable's stand-in is a pointer to it.
-                        Kind::Pointer { target, .. } if symbol.is_managed => at(image.loaded(symbol.range.start), target.clone()),
+                        Kind::Pointer { target, .. } if symbol.is_managed => {
+                            at(image.loaded(symbol.range.start), target.clone())
+                        }
                         _ => at(image.loaded(symbol.range.start), variable.ty()?),
                     },
                 }));
             }
         }
         let why = "it is a GPU variable, and the GPU debugger has not seen its module loaded";
-Ok(Some(bound(Binding::Unavailable(why), variable.ty()?)))
+        Ok(Some(bound(Binding::Unavailable(why), variable.ty()?)))
     }
 
     fn by_symbol(image: &Image, name: &str) -> Option<Name<Binding>> {
@@ -200,11 +243,17 @@ Ok(Some(bound(Binding::Unavailable(why), variable.ty()?)))
 }
 
 fn data_symbol<'a>(image: &'a Image, name: &str) -> Option<&'a Symbol> {
-    let (mut data, base) = (image.module.symbols().iter().filter(|s| !s.is_function), names::base(name));
+    let (mut data, base) =
+        (image.module.symbols().iter().filter(|s| !s.is_function), names::base(name));
     data.find(|symbol| symbol.name.contains(base) && symbol.display_name() == name)
 }
 
-fn bind(image: &Rc<Image>, variable: &Variable, storage: Storage, frame_base: Option<Expression>) -> Result<Name<Binding>> {
+fn bind(
+    image: &Rc<Image>,
+    variable: &Variable,
+    storage: Storage,
+    frame_base: Option<Expression>,
+) -> Result<Name<Binding>> {
     let space = variable.space();
     let binding = Binding::Variable { image: image.clone(), storage, space, frame_base };
     Ok(Name::Variable { variable: binding, ty: variable.ty()?, space })
@@ -217,7 +266,8 @@ impl Scope for Names<'_> {
         if let Some(name) = name.strip_prefix('$') {
             return self.debugger_variable(name).map(Some);
         }
-        let variables = self.source.as_ref().map(SourceFrame::variables).transpose()?.unwrap_or_default();
+        let variables =
+            self.source.as_ref().map(SourceFrame::variables).transpose()?.unwrap_or_default();
         match variables.iter().find(|variable| variable.name == name) {
             Some(variable) => self.bind_local(variable).map(Some),
             None => Ok(self.gpu_builtin(name)),
@@ -226,11 +276,16 @@ impl Scope for Names<'_> {
 
     fn global(&self, name: &str) -> Result<Option<Name<Binding>>> {
         let (images, spellings) = (self.search_order(), self.spellings(name));
-        let candidates = || spellings.iter().flat_map(|name| images.iter().map(move |image| (name, *image)));
+        let candidates =
+            || spellings.iter().flat_map(|name| images.iter().map(move |image| (name, *image)));
         for (name, image) in candidates() {
             match image.module.global(name, self.source_in(image))? {
-                Some(Global::Variable(variable)) => return self.bind_global(image, name, &variable).map(Some),
-                Some(Global::Enumerator(ty, value)) => return Ok(Some(Name::Known(Value::of_number(ty, value as u128)))),
+                Some(Global::Variable(variable)) => {
+                    return self.bind_global(image, name, &variable).map(Some);
+                }
+                Some(Global::Enumerator(ty, value)) => {
+                    return Ok(Some(Name::Known(Value::of_number(ty, value as u128))));
+                }
                 None => {}
             }
         }

@@ -25,10 +25,13 @@ pub(crate) struct RegisterBatch {
 
 impl RegisterBatch {
     fn get(&self, LaneId { warp, lane }: LaneId, register: Register) -> Result<u32> {
-        if let Some((_, values)) = self.known.get(&(warp, register)).filter(|(lanes, _)| lanes >> lane & 1 != 0) {
+        if let Some((_, values)) =
+            self.known.get(&(warp, register)).filter(|(lanes, _)| lanes >> lane & 1 != 0)
+        {
             return Ok(values[lane as usize]);
         }
-        *self.wanted.borrow_mut().entry(register).or_default().entry(warp).or_default() |= 1 << lane;
+        *self.wanted.borrow_mut().entry(register).or_default().entry(warp).or_default() |=
+            1 << lane;
         self.missed.set(true);
         Err(Unavailable::Because(String::new()))
     }
@@ -94,13 +97,20 @@ impl View<'_> {
             (_, Saved::Value(value)) => Ok(value),
             (Thread::Host(_), Saved::Memory(address)) => self.number(Address::generic(address), 8),
             (Thread::Gpu(..), Saved::Memory(address)) => self.number(local(address), 4),
-            (&Thread::Host(tid), Saved::Register(register)) => Ok(word_of(&self.host_register(tid, register)?)),
+            (&Thread::Host(tid), Saved::Register(register)) => {
+                Ok(word_of(&self.host_register(tid, register)?))
+            }
             (Thread::Gpu(warp, lane), Saved::Register(register)) => {
                 let register = general(register)?;
                 if let Some(batch) = self.batch {
                     return batch.get(warp.lane(*lane), register).map(u64::from);
                 }
-                let values = self.target.gpu().map_err(because)?.backend.registers(&[(warp.id, 1 << lane)], register);
+                let values = self
+                    .target
+                    .gpu()
+                    .map_err(because)?
+                    .backend
+                    .registers(&[(warp.id, 1 << lane)], register);
                 Ok(values.map_err(because)?[0][*lane as usize].into())
             }
         }
@@ -122,15 +132,23 @@ impl View<'_> {
 
     fn set_saved(&self, saved: Saved, bytes: &[u8]) -> Result<()> {
         match (self.thread_with_registers()?, saved) {
-            (_, Saved::Value(_)) => Err(because("That register is computed in this frame, and can't be changed.")),
-            (Thread::Host(_), Saved::Memory(address)) => self.write(Address::generic(address), bytes),
-            (Thread::Gpu(..), Saved::Memory(address)) => self.write(local(address), bytes),
-            (&Thread::Host(tid), Saved::Register(register)) => {
-                self.target.process_mut().map_err(because)?.set_register(tid, host_number(register)?, bytes).map_err(because)
+            (_, Saved::Value(_)) => {
+                Err(because("That register is computed in this frame, and can't be changed."))
             }
+            (Thread::Host(_), Saved::Memory(address)) => {
+                self.write(Address::generic(address), bytes)
+            }
+            (Thread::Gpu(..), Saved::Memory(address)) => self.write(local(address), bytes),
+            (&Thread::Host(tid), Saved::Register(register)) => self
+                .target
+                .process_mut()
+                .map_err(because)?
+                .set_register(tid, host_number(register)?, bytes)
+                .map_err(because),
             (Thread::Gpu(warp, lane), Saved::Register(register)) => {
                 let gpu = &self.target.gpu().map_err(because)?.backend;
-                gpu.set_register(warp.lane(*lane), general(register)?, word_of(bytes) as u32).map_err(because)
+                gpu.set_register(warp.lane(*lane), general(register)?, word_of(bytes) as u32)
+                    .map_err(because)
             }
         }
     }
@@ -163,19 +181,27 @@ impl View<'_> {
         Ok(bytes)
     }
 
-    pub(super) fn set_variable_register(&self, register: RegisterNumber, bytes: &[u8]) -> Result<()> {
+    pub(super) fn set_variable_register(
+        &self,
+        register: RegisterNumber,
+        bytes: &[u8],
+    ) -> Result<()> {
         let (thread, activation) = self.frame()?;
         if let Thread::Host(_) = thread {
             return self.set_saved(activation.saved(register)?, bytes);
         }
         let (_, map, pc) = self.register_map()?;
         let words = (0..).zip(bytes.chunks(4));
-        let slots: Result<Vec<_>> = words.clone().map(|(word, _)| self.slot(register, word)).collect();
+        let slots: Result<Vec<_>> =
+            words.clone().map(|(word, _)| self.slot(register, word)).collect();
         slots?;
         for (word, bytes) in words {
             // The compiler may be keeping several copies.
             for slot in map.slots(register, word, pc) {
-                self.write_slot(slot, word_of(bytes) as u32)?;
+                // Only its own bytes: two 16-bit values may share a register.
+                let mut whole = self.read_slot(slot)?.to_le_bytes();
+                whole[..bytes.len()].copy_from_slice(bytes);
+                self.write_slot(slot, u32::from_le_bytes(whole))?;
             }
         }
         Ok(())
@@ -187,7 +213,9 @@ impl View<'_> {
         Ok(word_of(&self.variable_register(register, size)?))
     }
 
-    fn register_map(&self) -> Result<(&crate::images::Image, &device::RegisterMap, debuginfo::FileAddr)> {
+    fn register_map(
+        &self,
+    ) -> Result<(&crate::images::Image, &device::RegisterMap, debuginfo::FileAddr)> {
         let (image, pc) = self.frame()?.1.code().ok_or(Unavailable::OptimizedOut)?;
         Ok((image, image.module.register_map(pc).ok_or(Unavailable::OptimizedOut)?, pc))
     }
@@ -196,15 +224,17 @@ impl View<'_> {
         let (image, map, pc) = self.register_map()?;
         let ran_to = self.frame()?.1.ran_to.map(|end| image.in_file(end));
         let mut slots = map.slots(register, word, pc).into_iter();
-        slots.find(|&slot| !ran_to.is_some_and(|end| map.is_overwritten(slot, pc, end))).ok_or(Unavailable::OptimizedOut)
+        slots
+            .find(|&slot| !ran_to.is_some_and(|end| map.is_overwritten(slot, pc, end)))
+            .ok_or(Unavailable::OptimizedOut)
     }
 
     fn local_address(&self, slot: Slot) -> Result<Option<Address>> {
         Ok(match slot {
             Slot::Local(address) => Some(local(address.into())),
-            Slot::Spilled { register, offset } => {
-                Some(local(u64::from(self.gpu_register(Register::General(register))?) + u64::from(offset)))
-            }
+            Slot::Spilled { register, offset } => Some(local(
+                u64::from(self.gpu_register(Register::General(register))?) + u64::from(offset),
+            )),
             _ => None,
         })
     }
@@ -216,7 +246,8 @@ impl View<'_> {
         }
         match slot {
             Slot::HalfRegister { register, high } => {
-                Ok(self.gpu_register(Register::General(register))? >> (16 * u32::from(high)) & 0xffff)
+                Ok(self.gpu_register(Register::General(register))? >> (16 * u32::from(high))
+                    & 0xffff)
             }
             _ => self.gpu_register(general(slot.number().ok_or_else(unknown_register)?)?),
         }
@@ -229,9 +260,14 @@ impl View<'_> {
         match slot {
             Slot::HalfRegister { register, high } => {
                 let (register, shift) = (Register::General(register), 16 * u32::from(high));
-                self.set_gpu_register(register, self.gpu_register(register)? & !(0xffff << shift) | (value & 0xffff) << shift)
+                self.set_gpu_register(
+                    register,
+                    self.gpu_register(register)? & !(0xffff << shift) | (value & 0xffff) << shift,
+                )
             }
-            _ => self.set_gpu_register(general(slot.number().ok_or_else(unknown_register)?)?, value),
+            _ => {
+                self.set_gpu_register(general(slot.number().ok_or_else(unknown_register)?)?, value)
+            }
         }
     }
 }

@@ -56,8 +56,14 @@ impl<'a> View<'a> {
     pub fn canonical_frame_address(&self) -> Result<u64> {
         self.thread_with_registers()?;
         let activation = self.frame()?.1;
-        match &activation.rules().ok_or_else(|| because("the function has no unwind tables"))?.frame_address {
-            FrameAddress::Offset(register, offset) => Ok(self.word(activation.saved(*register)?)?.wrapping_add_signed(*offset)),
+        match &activation
+            .rules()
+            .ok_or_else(|| because("the function has no unwind tables"))?
+            .frame_address
+        {
+            FrameAddress::Offset(register, offset) => {
+                Ok(self.word(activation.saved(*register)?)?.wrapping_add_signed(*offset))
+            }
             FrameAddress::Expression(code) => self.unwinding_address(code, None),
         }
     }
@@ -65,7 +71,10 @@ impl<'a> View<'a> {
     /// Evaluates an expression of the unwind tables.
     pub fn unwinding_address(&self, code: &Expression, initial: Option<u64>) -> Result<u64> {
         let image = self.frame()?.1.image.as_ref().ok_or(Unavailable::OptimizedOut)?;
-        code.address(&Evaluation { view: self, image, frame_base: None, is_unwinding: true }, initial)
+        code.address(
+            &Evaluation { view: self, image, frame_base: None, is_unwinding: true },
+            initial,
+        )
     }
 
     pub(super) fn number(&self, address: Address, size: usize) -> Result<u64> {
@@ -73,7 +82,12 @@ impl<'a> View<'a> {
         self.read(address, &mut bytes[..size]).map(|()| u64::from_le_bytes(bytes))
     }
 
-    fn location(&self, image: &Image, code: &Expression, frame_base: Option<&Expression>) -> Result<Location> {
+    fn location(
+        &self,
+        image: &Image,
+        code: &Expression,
+        frame_base: Option<&Expression>,
+    ) -> Result<Location> {
         code.evaluate(&Evaluation { view: self, image, frame_base, is_unwinding: false }, None)
     }
 
@@ -92,7 +106,9 @@ impl<'a> View<'a> {
 
     fn place(&self, location: Location, size: u64, space: Space) -> Result<Place> {
         let pieces = match location {
-            Location::Whole(Part::Memory(offset)) => return Ok(Place::Memory(Address { space, offset })),
+            Location::Whole(Part::Memory(offset)) => {
+                return Ok(Place::Memory(Address { space, offset }));
+            }
             Location::Whole(part) => vec![(part, size)],
             Location::Pieces(pieces) => pieces,
         };
@@ -107,7 +123,11 @@ impl<'a> View<'a> {
             all.resize(end as usize, None);
         }
         all.resize(size.min(MAX_PIECED_BYTES) as usize, None);
-        if all.iter().all(Option::is_none) { Err(Unavailable::OptimizedOut) } else { Ok(Place::Bytes(all)) }
+        if all.iter().all(Option::is_none) {
+            Err(Unavailable::OptimizedOut)
+        } else {
+            Ok(Place::Bytes(all))
+        }
     }
 
     fn thread_local_address(&self, image: &Image, offset: u64) -> Result<u64> {
@@ -117,14 +137,26 @@ impl<'a> View<'a> {
         let module = match image.origin {
             Origin::Executable(_) => 1,
             _ => {
-                let field = self.target.images.on(Side::Host).find_map(|image| image.address_of(TLS_MODULE_FIELD));
-                let field = field.ok_or_else(|| because("this C library does not say where a library's thread-local variables are"))?;
+                let field = self
+                    .target
+                    .images
+                    .on(Side::Host)
+                    .find_map(|image| image.address_of(TLS_MODULE_FIELD));
+                let field = field.ok_or_else(|| {
+                    because(
+                        "this C library does not say where a library's thread-local variables are",
+                    )
+                })?;
                 let offset = self.number(Address::generic(field + 8), 4)?;
                 process.read_word(image.link_map.get() + offset).map_err(because)?
             }
         };
         let block = process.thread_local_block(tid, module).map_err(because)?;
-        Ok(block.ok_or_else(|| because("this thread has not yet used its library's thread-local variables"))?.wrapping_add(offset))
+        Ok(block
+            .ok_or_else(|| {
+                because("this thread has not yet used its library's thread-local variables")
+            })?
+            .wrapping_add(offset))
     }
 }
 
@@ -146,7 +178,9 @@ impl expr::Target<Binding> for View<'_> {
         };
         let word = |word: u64| Place::of_bytes(&word.to_le_bytes());
         match binding {
-            Binding::Variable { storage: Storage::OptimizedOut, .. } => Err(Unavailable::OptimizedOut),
+            Binding::Variable { storage: Storage::OptimizedOut, .. } => {
+                Err(Unavailable::OptimizedOut)
+            }
             Binding::Variable { storage: Storage::Constant(bytes), space, .. } => {
                 self.place(Location::Whole(Part::Value(bytes.clone())), size, *space)
             }
@@ -157,12 +191,19 @@ impl expr::Target<Binding> for View<'_> {
             Binding::BlockIdx => triple(|warp, _| warp.block),
             Binding::BlockDim => triple(|warp, _| warp.grid.block_dim),
             Binding::GridDim => triple(|warp, _| warp.grid.grid_dim),
-            Binding::HostRegister(number) => Ok(word(self.word(self.frame()?.1.saved((*number).into())?)?)),
-            Binding::GpuRegister(register) => Ok(Place::of_bytes(&self.gpu_register(*register)?.to_le_bytes())),
-            Binding::GpuPc => self.frame().map(|(_, activation)| word(activation.ran_to.unwrap_or(activation.pc))),
+            Binding::HostRegister(number) => {
+                Ok(word(self.word(self.frame()?.1.saved((*number).into())?)?))
+            }
+            Binding::GpuRegister(register) => {
+                Ok(Place::of_bytes(&self.gpu_register(*register)?.to_le_bytes()))
+            }
+            Binding::GpuPc => {
+                self.frame().map(|(_, activation)| word(activation.ran_to.unwrap_or(activation.pc)))
+            }
             Binding::ErrorPc => {
                 let pc = self.gpu_thread()?.0.fault.and_then(|fault| fault.pc);
-                pc.map(word).ok_or_else(|| because("the GPU has recorded no error PC for this warp"))
+                pc.map(word)
+                    .ok_or_else(|| because("the GPU has recorded no error PC for this warp"))
             }
             Binding::Unavailable(why) => Err(because(why)),
         }
@@ -173,13 +214,21 @@ impl expr::Target<Binding> for View<'_> {
     }
 
     fn assign(&self, binding: &Binding, bytes: &[u8]) -> Result<()> {
-        let fixed = || Err(because("That value is computed by the compiler or the hardware, and can't be changed."));
+        let fixed = || {
+            Err(because(
+                "That value is computed by the compiler or the hardware, and can't be changed.",
+            ))
+        };
         let (location, space) = match binding {
             Binding::Variable { storage: Storage::Computed(code), image, space, frame_base } => {
                 (self.location(image, code, frame_base.as_ref())?, *space)
             }
-            Binding::HostRegister(number) => return self.set_variable_register((*number).into(), bytes),
-            Binding::GpuRegister(register) => return self.set_gpu_register(*register, super::registers::word_of(bytes) as u32),
+            Binding::HostRegister(number) => {
+                return self.set_variable_register((*number).into(), bytes);
+            }
+            Binding::GpuRegister(register) => {
+                return self.set_gpu_register(*register, super::registers::word_of(bytes) as u32);
+            }
             _ => return fixed(),
         };
         let pieces = match location {
@@ -228,7 +277,11 @@ impl Context for Evaluation<'_> {
     }
 
     fn frame_address(&self) -> Result<u64> {
-        if self.is_unwinding { Err(Unavailable::OptimizedOut) } else { self.view.canonical_frame_address() }
+        if self.is_unwinding {
+            Err(Unavailable::OptimizedOut)
+        } else {
+            self.view.canonical_frame_address()
+        }
     }
 
     fn run_time_address(&self, address: FileAddr) -> u64 {

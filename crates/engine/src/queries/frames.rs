@@ -20,7 +20,10 @@ impl Engine {
         Ok(self.target.stack(selection, selection.level + 1)?.frames.pop())
     }
 
-    pub(crate) fn describe_selection(&self, with_arguments: bool) -> Result<(Focus, protocol::Frame)> {
+    pub(crate) fn describe_selection(
+        &self,
+        with_arguments: bool,
+    ) -> Result<(Focus, protocol::Frame)> {
         let frame = self.selected_frame()?.context("No thread is in focus.")?;
         let focus = match &frame.thread {
             Thread::Host(tid) => Focus::Host(self.host_thread(*tid)?),
@@ -31,21 +34,30 @@ impl Engine {
 
     fn host_thread(&self, tid: host::Tid) -> Result<HostThread> {
         let process = self.target.process()?;
-        Ok(HostThread { number: process.thread_number(tid).unwrap_or(0), tid, name: process.thread_name(tid) })
+        Ok(HostThread {
+            number: process.thread_number(tid).unwrap_or(0),
+            tid,
+            name: process.thread_name(tid),
+        })
     }
 
     pub(super) fn describe_frame(&self, frame: &Frame, with_arguments: bool) -> protocol::Frame {
         let (activation, source) = (&frame.activation, frame.source.as_ref());
-        let row = activation.code().and_then(|(image, pc)| image.module.line_at(pc).filter(|row| row.range.start == pc));
-        let arguments = with_arguments.then(|| self.frame_variables(frame, VariableKind::Arguments, true).ok());
+        let row = activation
+            .code()
+            .and_then(|(image, pc)| image.module.line_at(pc).filter(|row| row.range.start == pc));
+        let arguments =
+            with_arguments.then(|| self.frame_variables(frame, VariableKind::Arguments, true).ok());
         protocol::Frame {
             level: frame.level,
             pc: activation.pc,
             at_line_start: frame.has_inlined_callee || row.is_some() && !activation.is_suspended,
             function: source.and_then(|source| source.function.clone()),
-is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
+            is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
             launch: match &frame.thread {
-                Thread::Gpu(warp, _) if frame.inline_depth == 0 && activation.is_kernel() => Some((warp.grid.grid_dim, warp.grid.block_dim)),
+                Thread::Gpu(warp, _) if frame.inline_depth == 0 && activation.is_kernel() => {
+                    Some((warp.grid.grid_dim, warp.grid.block_dim))
+                }
                 _ => None,
             },
             arguments: arguments.flatten().unwrap_or_default(),
@@ -69,10 +81,17 @@ is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
             FrameChoice::Level(level) => level,
             FrameChoice::Relative(count) => selection.level.saturating_add_signed(count),
         };
-        let frame = self.target.stack(&selection, level.saturating_add(1))?.frames.pop().context("No stack.")?;
+        let frame = self
+            .target
+            .stack(&selection, level.saturating_add(1))?
+            .frames
+            .pop()
+            .context("No stack.")?;
         match choice {
             FrameChoice::Level(_) if frame.level != level => bail!("No frame at level {level}."),
-            FrameChoice::Relative(1..) if frame.level == selection.level => bail!("Initial frame selected; you can't go up."),
+            FrameChoice::Relative(1..) if frame.level == selection.level => {
+                bail!("Initial frame selected; you can't go up.")
+            }
             FrameChoice::Relative(..=-1) if frame.level == selection.level => {
                 bail!("Bottom (innermost) frame selected; you can't go down.")
             }
@@ -84,9 +103,14 @@ is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
     pub(crate) fn threads(&self) -> Result<Vec<protocol::Thread>> {
         let threads = self.target.process().map(|process| process.threads()).unwrap_or_default();
         let describe = |(_, tid)| {
-            let own = self.selection.as_ref().filter(|selection| matches!(selection.thread, Thread::Host(own) if own == tid));
+            let own = self
+                .selection
+                .as_ref()
+                .filter(|selection| matches!(selection.thread, Thread::Host(own) if own == tid));
             let stack = self.target.stack(own.unwrap_or(&Selection::of(Thread::Host(tid))), 1);
-            let frame = stack.map(|stack| self.describe_frame(&stack.frames[0], true)).map_err(|error| error.to_string());
+            let frame = stack
+                .map(|stack| self.describe_frame(&stack.frames[0], true))
+                .map_err(|error| error.to_string());
             Ok(protocol::Thread { thread: self.host_thread(tid)?, focused: own.is_some(), frame })
         };
         threads.into_iter().map(describe).collect()
@@ -94,7 +118,10 @@ is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
 
     pub(crate) fn focus_thread(&mut self, number: u32) -> Result<()> {
         let threads = self.target.process().context("There are no host threads")?.threads();
-        let &(_, tid) = threads.iter().find(|(own, _)| *own == number).with_context(|| format!("Unknown thread {number}."))?;
+        let &(_, tid) = threads
+            .iter()
+            .find(|(own, _)| *own == number)
+            .with_context(|| format!("Unknown thread {number}."))?;
         self.selection = Some(Selection::of(Thread::Host(tid)));
         Ok(())
     }
@@ -110,23 +137,50 @@ is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
         let census = gpu.census()?;
         let is_physical = wanted.sm.is_some() || wanted.warp.is_some() || wanted.lane.is_some();
         // Naming only a thread, a warp or a lane must not move to another block or SM unasked.
-        let keep = |is_outer_named: bool, is_inner_named: bool| focus.filter(|_| is_inner_named && !is_outer_named);
-        let names_launch = wanted.kernel.is_some() || wanted.grid.is_some() || wanted.device.is_some();
+        let keep = |is_outer_named: bool, is_inner_named: bool| {
+            focus.filter(|_| is_inner_named && !is_outer_named)
+        };
+        let names_launch =
+            wanted.kernel.is_some() || wanted.grid.is_some() || wanted.device.is_some();
         let wanted = Coordinates {
-            block: wanted.block.or(keep(names_launch || is_physical, wanted.thread.is_some()).map(|at| at.block)),
-            sm: wanted.sm.or(keep(names_launch || wanted.block.is_some(), is_physical).map(|at| at.sm)),
-            warp: wanted.warp.or(keep(names_launch || wanted.block.is_some() || wanted.sm.is_some(), wanted.lane.is_some()).map(|at| at.warp)),
+            block: wanted
+                .block
+                .or(keep(names_launch || is_physical, wanted.thread.is_some()).map(|at| at.block)),
+            sm: wanted
+                .sm
+                .or(keep(names_launch || wanted.block.is_some(), is_physical).map(|at| at.sm)),
+            warp: wanted.warp.or(keep(
+                names_launch || wanted.block.is_some() || wanted.sm.is_some(),
+                wanted.lane.is_some(),
+            )
+            .map(|at| at.warp)),
             ..wanted
         };
         let distance = |thread: &protocol::GpuThread| {
             focus.map(|at| match is_physical {
-                true => [at.device != thread.device, at.sm != thread.sm, at.warp != thread.warp, at.lane != thread.lane],
-                false => [at.device != thread.device, at.kernel != thread.kernel, at.block != thread.block, at.thread != thread.thread],
+                true => [
+                    at.device != thread.device,
+                    at.sm != thread.sm,
+                    at.warp != thread.warp,
+                    at.lane != thread.lane,
+                ],
+                false => [
+                    at.device != thread.device,
+                    at.kernel != thread.kernel,
+                    at.block != thread.block,
+                    at.thread != thread.thread,
+                ],
             })
         };
-        let lanes = census.warps.iter().flat_map(|warp| gpu::bits(warp.valid).map(move |lane| (warp, gpu.coordinates(warp, lane))));
-        let best = lanes.filter(|(_, thread)| wanted.matches(thread)).min_by_key(|(_, thread)| distance(thread));
-        let Some((warp, thread)) = best else { bail!("No GPU thread is at {wanted}: {}.", self.why_absent(wanted, &census.warps)) };
+        let lanes = census.warps.iter().flat_map(|warp| {
+            gpu::bits(warp.valid).map(move |lane| (warp, gpu.coordinates(warp, lane)))
+        });
+        let best = lanes
+            .filter(|(_, thread)| wanted.matches(thread))
+            .min_by_key(|(_, thread)| distance(thread));
+        let Some((warp, thread)) = best else {
+            bail!("No GPU thread is at {wanted}: {}.", self.why_absent(wanted, &census.warps))
+        };
         self.selection = Some(Selection::of(Thread::Gpu(warp.clone(), thread.lane)));
         Ok(())
     }
@@ -136,8 +190,12 @@ is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
             Thread::Gpu(warp, _) => Some(warp),
             Thread::Host(_) => None,
         });
-        let Some(grid) = own.or(warps.first()).map(|warp| warp.grid) else { return "no CUDA kernel is active".to_owned() };
-        let is_outside = |at: Option<protocol::Dim3>, size: protocol::Dim3| at.is_some_and(|at| at.x >= size.x || at.y >= size.y || at.z >= size.z);
+        let Some(grid) = own.or(warps.first()).map(|warp| warp.grid) else {
+            return "no CUDA kernel is active".to_owned();
+        };
+        let is_outside = |at: Option<protocol::Dim3>, size: protocol::Dim3| {
+            at.is_some_and(|at| at.x >= size.x || at.y >= size.y || at.z >= size.z)
+        };
         if is_outside(wanted.block, grid.grid_dim) {
             format!("the grid has only {} blocks", grid.grid_dim)
         } else if is_outside(wanted.thread, grid.block_dim) {

@@ -21,13 +21,25 @@ impl Engine {
         check_count(count)?;
         let start = self.address_of(address)?;
         let images = &self.target.images;
-        let on_gpu = images.on_gpus().filter_map(|image| image.side()).find_map(|side| Some((side, images.at(side, start)?)));
+        let on_gpu = images
+            .on_gpus()
+            .filter_map(|image| image.side())
+            .find_map(|side| Some((side, images.at(side, start)?)));
         let texts = match on_gpu {
-            Some((Side::Gpu(device), image)) => self.gpu_instructions(device, image, start, count)?,
+            Some((Side::Gpu(device), image)) => {
+                self.gpu_instructions(device, image, start, count)?
+            }
             _ => self.host_instructions(start, count)?,
         };
-        let pc = self.selected_frame()?.map(|frame| frame.activation.ran_to.unwrap_or(frame.activation.pc));
-        let describe = |(address, text)| Instruction { address, symbol: images.label(address), is_current: pc == Some(address), text };
+        let pc = self
+            .selected_frame()?
+            .map(|frame| frame.activation.ran_to.unwrap_or(frame.activation.pc));
+        let describe = |(address, text)| Instruction {
+            address,
+            symbol: images.label(address),
+            is_current: pc == Some(address),
+            text,
+        };
         Ok(texts.into_iter().take(count).map(describe).collect())
     }
 
@@ -41,22 +53,36 @@ impl Engine {
                 break;
             }
             texts.push((address, Native::disassemble(&bytes[..size], address)));
-            address += Native::decode(&bytes[..size], address).map_or(1, |instruction| instruction.length);
+            address +=
+                Native::decode(&bytes[..size], address).map_or(1, |instruction| instruction.length);
         }
         Ok(texts)
     }
 
-    fn gpu_instructions(&self, device: u32, image: &Image, start: u64, count: usize) -> Result<Vec<(u64, String)>> {
-        ensure!(start.is_multiple_of(INSTRUCTION_BYTES), "No GPU instruction starts at {start:#x}.");
+    fn gpu_instructions(
+        &self,
+        device: u32,
+        image: &Image,
+        start: u64,
+        count: usize,
+    ) -> Result<Vec<(u64, String)>> {
+        ensure!(
+            start.is_multiple_of(INSTRUCTION_BYTES),
+            "No GPU instruction starts at {start:#x}."
+        );
         let devices = self.target.gpu()?.backend.devices()?;
-        let device = devices.iter().find(|own| own.index == device).context("The GPU is not known.")?;
+        let device =
+            devices.iter().find(|own| own.index == device).context("The GPU is not known.")?;
         let mut code = image.module.code_from(image.in_file(start))?;
         code.truncate(count * INSTRUCTION_BYTES as usize);
         let listing = self.nvdisasm(&code, &device.architecture.replace("sm_", "SM"), start)?;
         // Its lines read `/*0010*/  MOV R1, R2 ;`.
         let instruction = |line: &str| {
             let (address, text) = line.trim().strip_prefix("/*")?.split_once("*/")?;
-            Some((u64::from_str_radix(address, 16).ok()?, text.trim_end_matches(';').trim().to_owned()))
+            Some((
+                u64::from_str_radix(address, 16).ok()?,
+                text.trim_end_matches(';').trim().to_owned(),
+            ))
         };
         Ok(listing.lines().filter_map(instruction).collect())
     }
@@ -66,11 +92,19 @@ impl Engine {
         input.write_all(code)?;
         let spawn = |program| {
             let mut command = Command::new(program);
-            command.args(["--binary", architecture, "--base-address", &format!("{base:#x}")]).arg(input.path());
-            command.stdin(Stdio::null()).stdout(output.try_clone().ok()?).stderr(output.try_clone().ok()?).spawn().ok()
+            command
+                .args(["--binary", architecture, "--base-address", &format!("{base:#x}")])
+                .arg(input.path());
+            command
+                .stdin(Stdio::null())
+                .stdout(output.try_clone().ok()?)
+                .stderr(output.try_clone().ok()?)
+                .spawn()
+                .ok()
         };
         let child = NVDISASM.into_iter().find_map(spawn);
-        let mut child = child.context("Showing GPU instructions needs nvdisasm, from the CUDA toolkit, on PATH.")?;
+        let mut child = child
+            .context("Showing GPU instructions needs nvdisasm, from the CUDA toolkit, on PATH.")?;
         let deadline = Instant::now() + NVDISASM_PATIENCE;
         let status = loop {
             match child.try_wait()? {

@@ -17,7 +17,13 @@ pub(super) fn check_count(count: usize) -> Result<()> {
 }
 
 impl Engine {
-    pub(crate) fn read_memory(&self, address: &str, count: usize, unit: usize, format: Format) -> Result<Vec<MemoryRow>> {
+    pub(crate) fn read_memory(
+        &self,
+        address: &str,
+        count: usize,
+        unit: usize,
+        format: Format,
+    ) -> Result<Vec<MemoryRow>> {
         let ty = match (format, unit) {
             (Format::Float, 2) => builtin::float(FloatKind::Half),
             (Format::Float, 4) => builtin::float(FloatKind::Single),
@@ -34,17 +40,27 @@ impl Engine {
 
     pub(crate) fn read_strings(&self, address: &str, count: usize) -> Result<Vec<MemoryRow>> {
         self.rows(address, count, |at, view| {
-            expr::read_string(at, view, self.print_elements).map(|(text, size)| (Shown::Scalar(text), size))
+            expr::read_string(at, view, self.print_elements)
+                .map(|(text, size)| (Shown::Scalar(text), size))
         })
     }
 
     /// `read` gives a row's value and size. A failure after the first row ends the list.
-    fn rows(&self, address: &str, count: usize, read: impl Fn(Address, &View<'_>) -> expr::Result<(Shown, u64)>) -> Result<Vec<MemoryRow>> {
+    fn rows(
+        &self,
+        address: &str,
+        count: usize,
+        read: impl Fn(Address, &View<'_>) -> expr::Result<(Shown, u64)>,
+    ) -> Result<Vec<MemoryRow>> {
         check_count(count)?;
         self.with_value(address, |value, view| {
             let (mut at, mut rows) = (value?.as_address(view)?, Vec::new());
             while rows.len() < count {
-                let row = |value| MemoryRow { address: at.offset, symbol: self.target.images.label(at.offset), value };
+                let row = |value| MemoryRow {
+                    address: at.offset,
+                    symbol: self.target.images.label(at.offset),
+                    value,
+                };
                 match read(at, view) {
                     Ok((value, size)) => {
                         rows.push(row(value));

@@ -19,14 +19,21 @@ impl Engine {
     }
 
     /// Evaluates in the selected frame, and hands the value to `then` while that is at hand.
-    pub(super) fn with_value<T>(&self, text: &str, then: impl FnOnce(expr::Result<Value>, &View<'_>) -> Result<T>) -> Result<T> {
+    pub(super) fn with_value<T>(
+        &self,
+        text: &str,
+        then: impl FnOnce(expr::Result<Value>, &View<'_>) -> Result<T>,
+    ) -> Result<T> {
         let frame = self.selected_frame()?;
         let view = View::of_frame(&self.target, frame.as_ref());
         let names = Names::in_frame(&self.target.images, &self.history, frame.as_ref());
-        let program = expr::compile(text, &names, &view).map_err(|error| match (&error, &frame) {
-            (expr::Error::UnknownName(_), Some(frame)) if !has_debug_info(frame) => anyhow::anyhow!("{error} {}", no_debug_info(frame)),
-            _ => error.into(),
-        })?;
+        let program =
+            expr::compile(text, &names, &view).map_err(|error| match (&error, &frame) {
+                (expr::Error::UnknownName(_), Some(frame)) if !has_debug_info(frame) => {
+                    anyhow::anyhow!("{error} {}", no_debug_info(frame))
+                }
+                _ => error.into(),
+            })?;
         then(program.run(&view), &view)
     }
 
@@ -36,11 +43,16 @@ impl Engine {
 
     pub(crate) fn evaluate(&mut self, text: &str, format: Format, record: bool) -> Result<Reply> {
         let (value, copy) = self.with_value(text, |value, view| {
-            let shown = value.clone().and_then(|value| expr::inspect(&value, view, self.style(format)));
+            let shown =
+                value.clone().and_then(|value| expr::inspect(&value, view, self.style(format)));
             match shown {
                 // Only a plain variable can be shown so; a sum or an assignment has failed.
-                Err(expr::Error::Unavailable(Unavailable::OptimizedOut)) if is_plain(text) => Ok((Shown::OptimizedOut, None)),
-                shown => Ok((shown?, value.ok().map(|value| value.snapshot(view).unwrap_or(value)))),
+                Err(expr::Error::Unavailable(Unavailable::OptimizedOut)) if is_plain(text) => {
+                    Ok((Shown::OptimizedOut, None))
+                }
+                shown => {
+                    Ok((shown?, value.ok().map(|value| value.snapshot(view).unwrap_or(value))))
+                }
             }
         })?;
         let history = record.then(|| self.remember(copy));
@@ -49,14 +61,18 @@ impl Engine {
 
     /// Returns its number in the history. `None` stands for a value that is not known.
     pub(super) fn remember(&mut self, value: Option<Value>) -> usize {
-        self.history.push(value.unwrap_or_else(|| Value { ty: expr::builtin::int(), place: expr::Place::Bytes(vec![None; 4]) }));
+        self.history.push(value.unwrap_or_else(|| Value {
+            ty: expr::builtin::int(),
+            place: expr::Place::Bytes(vec![None; 4]),
+        }));
         self.history.len()
     }
 
     pub(crate) fn describe_type(&self, text: &str, expand: bool) -> Result<String> {
         let frame = self.selected_frame()?;
         let names = Names::in_frame(&self.target.images, &self.history, frame.as_ref());
-        let (ty, is_named) = expr::type_of(text, &names, &View::of_frame(&self.target, frame.as_ref()))?;
+        let (ty, is_named) =
+            expr::type_of(text, &names, &View::of_frame(&self.target, frame.as_ref()))?;
         Ok(match ty.declared() {
             _ if expand => expr::definition(&ty),
             debuginfo::types::Kind::Alias { target, .. } if is_named => target.to_string(),
@@ -66,44 +82,81 @@ impl Engine {
 
     pub(crate) fn variables(&self, kind: VariableKind) -> Result<Vec<protocol::Variable>> {
         let frame = self.selected_frame()?.context("No frame selected.")?;
-        ensure!(has_debug_info(&frame), "No symbol table info available. {}", no_debug_info(&frame));
+        ensure!(
+            has_debug_info(&frame),
+            "No symbol table info available. {}",
+            no_debug_info(&frame)
+        );
         self.frame_variables(&frame, kind, false)
     }
 
-    pub(super) fn frame_variables(&self, frame: &Frame, kind: VariableKind, brief: bool) -> Result<Vec<protocol::Variable>> {
+    pub(super) fn frame_variables(
+        &self,
+        frame: &Frame,
+        kind: VariableKind,
+        brief: bool,
+    ) -> Result<Vec<protocol::Variable>> {
         let names = Names::in_frame(&self.target.images, &self.history, Some(frame));
         let view = View::of_frame(&self.target, Some(frame));
         let show = |variable: &debuginfo::Variable| {
             let value = match names.bind_local(variable)? {
                 Name::Known(value) => value,
-                Name::Variable { variable, ty, .. } => Value { place: view.locate(&variable, ty.size())?, ty },
+                Name::Variable { variable, ty, .. } => {
+                    Value { place: view.locate(&variable, ty.size())?, ty }
+                }
             };
             expr::inspect(&value, &view, Style { brief, ..self.style(Format::Natural) })
         };
-        let all = frame.source.as_ref().map(|source| source.variables()).transpose()?.unwrap_or_default();
-        let wanted = all.iter().filter(|variable| variable.is_parameter() == (kind == VariableKind::Arguments));
-        Ok(wanted.map(|variable| protocol::Variable { name: variable.name.clone(), value: show(variable).unwrap_or_else(Shown::from) }).collect())
+        let all =
+            frame.source.as_ref().map(|source| source.variables()).transpose()?.unwrap_or_default();
+        let wanted = all
+            .iter()
+            .filter(|variable| variable.is_parameter() == (kind == VariableKind::Arguments));
+        Ok(wanted
+            .map(|variable| protocol::Variable {
+                name: variable.name.clone(),
+                value: show(variable).unwrap_or_else(Shown::from),
+            })
+            .collect())
     }
 
     pub(crate) fn registers(&self, names: Vec<String>) -> Result<Vec<Register>> {
-        let Some(frame) = self.selected_frame()? else { bail!("The program has no registers now.") };
+        let Some(frame) = self.selected_frame()? else {
+            bail!("The program has no registers now.")
+        };
         let read = |name: &String| {
             self.with_value(&format!("${name}"), |value, view| {
-                let show = |format| match value.clone().and_then(|value| expr::inspect(&value, view, self.style(format))) {
-                    Err(expr::Error::Unavailable(Unavailable::OptimizedOut)) => Ok(Shown::Unavailable("not saved".to_owned())),
+                let show = |format| match value
+                    .clone()
+                    .and_then(|value| expr::inspect(&value, view, self.style(format)))
+                {
+                    Err(expr::Error::Unavailable(Unavailable::OptimizedOut)) => {
+                        Ok(Shown::Unavailable("not saved".to_owned()))
+                    }
                     other => other,
                 };
-                Ok(Register { name: name.clone(), raw: show(Format::Hex)?, natural: show(Format::Natural)? })
+                Ok(Register {
+                    name: name.clone(),
+                    raw: show(Format::Hex)?,
+                    natural: show(Format::Natural)?,
+                })
             })
         };
         match frame.thread {
             _ if !names.is_empty() => names.iter().map(read).collect(),
-            Thread::Host(_) => Native::GENERAL.iter().map(|(name, _)| read(&name.to_string())).collect(),
+            Thread::Host(_) => {
+                Native::GENERAL.iter().map(|(name, _)| read(&name.to_string())).collect()
+            }
             Thread::Gpu(..) => {
                 let innermost = self.target.innermost(&frame.thread)?;
                 let live = View::of(&self.target, &frame.thread, &innermost);
-                let general = (0..GPU_REGISTERS).take_while(|&index| live.gpu_register(gpu::Register::General(index)).is_ok());
-                ["pc".to_owned()].into_iter().chain(general.map(|index| format!("R{index}"))).map(|name| read(&name)).collect()
+                let general = (0..GPU_REGISTERS)
+                    .take_while(|&index| live.gpu_register(gpu::Register::General(index)).is_ok());
+                ["pc".to_owned()]
+                    .into_iter()
+                    .chain(general.map(|index| format!("R{index}")))
+                    .map(|name| read(&name))
+                    .collect()
             }
         }
     }

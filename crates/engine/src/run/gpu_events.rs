@@ -16,16 +16,18 @@ impl Engine {
     pub(super) fn poll_gpu(&mut self) -> Result<bool> {
         let events = self.target.gpu.as_mut().map(|gpu| gpu.backend.events()).unwrap_or_default();
         if events.is_empty() {
-            if matches!(&self.state, State::MovingWarp(moving) if moving.deadline.is_some_and(|at| at <= Instant::now())) {
+            if matches!(&self.state, State::MovingWarp(moving) if moving.deadline.is_some_and(|at| at <= Instant::now()))
+            {
                 bail!("The GPU did not come back from its step; `kill` still works.");
             }
             return Ok(false);
         }
-        let (mut has_new_code, mut is_waiting, mut needs_attention, mut advanced) = (false, false, false, None);
+        let (mut has_new_code, mut is_waiting, mut needs_attention, mut advanced) =
+            (false, false, false, None);
         for event in events {
             match event {
                 gpu::Event::ModuleLoaded(module) => {
-                    self.load_gpu_module(module)?;
+                    self.load_gpu_module(module);
                     has_new_code = true;
                 }
                 gpu::Event::ModuleUnloaded { device, handle } => {
@@ -36,7 +38,9 @@ impl Engine {
                 gpu::Event::Waiting => is_waiting = true,
                 gpu::Event::Attention => needs_attention = true,
                 gpu::Event::Advanced(result) => advanced = Some(result),
-                gpu::Event::Failed(error) => self.notice(format!("warning: The GPU debugger failed: {error}.")),
+                gpu::Event::Failed(error) => {
+                    self.notice(format!("warning: The GPU debugger failed: {error}."))
+                }
             }
         }
         if has_new_code {
@@ -57,13 +61,20 @@ impl Engine {
         Ok(true)
     }
 
-    fn load_gpu_module(&mut self, gpu::Module { device, handle, image, is_drivers_own }: gpu::Module) -> Result<()> {
-        self.target.gpu_mut()?.faulted.remove(&device);
+    fn load_gpu_module(
+        &mut self,
+        gpu::Module { device, handle, image, is_drivers_own }: gpu::Module,
+    ) {
         match Module::from_bytes(image) {
-            Ok(module) => self.target.images.loaded.push(Image::new(module.into(), Origin::Gpu { device, handle, is_drivers_own }, 0)),
-            Err(error) => self.notice(format!("warning: A module on GPU {device} has no symbols: {error}.")),
+            Ok(module) => self.target.images.loaded.push(Image::new(
+                module.into(),
+                Origin::Gpu { device, handle, is_drivers_own },
+                0,
+            )),
+            Err(error) => {
+                self.notice(format!("warning: A module on GPU {device} has no symbols: {error}."))
+            }
         }
-        Ok(())
     }
 
     /// Returns false if it stays halted, since there was a stop to report or an interrupt is due.
@@ -80,8 +91,15 @@ impl Engine {
 
     /// All but those of a step.
     pub(super) fn standing_gpu_breakpoints(&self) -> BTreeSet<(u32, u64)> {
-        let on_gpu = |(side, address)| if let Side::Gpu(device) = side { Some((device, address)) } else { None };
-        self.breakpoints.places().chain(self.launch_breakpoints()).chain(self.assertion_breakpoints()).filter_map(on_gpu).collect()
+        let on_gpu = |(side, address)| {
+            if let Side::Gpu(device) = side { Some((device, address)) } else { None }
+        };
+        self.breakpoints
+            .places()
+            .chain(self.launch_breakpoints())
+            .chain(self.assertion_breakpoints())
+            .filter_map(on_gpu)
+            .collect()
     }
 
     pub(super) fn launch_breakpoints(&self) -> impl Iterator<Item = (Side, u64)> {
@@ -93,7 +111,9 @@ impl Engine {
         });
         images.flat_map(|image| {
             let kernels = image.module.symbols().iter().filter(|symbol| symbol.is_kernel);
-            kernels.filter_map(|kernel| Some((image.side()?, image.loaded(image.module.after_prologue(kernel.range.start)))))
+            kernels.filter_map(|kernel| {
+                Some((image.side()?, image.loaded(image.module.after_prologue(kernel.range.start))))
+            })
         })
     }
 
@@ -102,7 +122,9 @@ impl Engine {
         let failures = gpu.backend.set_breakpoints(&wanted)?;
         gpu.planted = wanted;
         for (address, error) in failures {
-            self.notice(format!("warning: Cannot insert a GPU breakpoint at {address:#x}: {error}."));
+            self.notice(format!(
+                "warning: Cannot insert a GPU breakpoint at {address:#x}: {error}."
+            ));
         }
         Ok(())
     }
@@ -111,10 +133,15 @@ impl Engine {
     pub(super) fn some_gpu_thread(&self, preferred: Option<&Thread>) -> Option<Thread> {
         let census = self.target.gpu.as_ref()?.census().ok()?;
         if let Some(Thread::Gpu(old, lane)) = preferred {
-            let distance = |warp: &&std::rc::Rc<gpu::Warp>| (warp.identity() != old.identity(), !warp.shares_block_with(old));
+            let distance = |warp: &&std::rc::Rc<gpu::Warp>| {
+                (warp.identity() != old.identity(), !warp.shares_block_with(old))
+            };
             let warp = census.warps.iter().min_by_key(distance)?;
             let is_alive = warp.identity() == old.identity() && warp.has_lane(*lane);
-            return Some(Thread::Gpu(warp.clone(), if is_alive { *lane } else { warp.first_active() }));
+            return Some(Thread::Gpu(
+                warp.clone(),
+                if is_alive { *lane } else { warp.first_active() },
+            ));
         }
         census.warps.first().map(|warp| Thread::Gpu(warp.clone(), warp.first_active()))
     }

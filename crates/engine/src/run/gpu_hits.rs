@@ -55,7 +55,9 @@ impl Engine {
             let encounters = self.encounters(here.0, here.1);
             let is_launch = self.launch_breakpoints().any(|launch| launch == here)
                 && self.target.gpu_mut()?.greeted.insert((warp.id.device, warp.grid.id));
-            if let Some(encounter) = encounters.iter().find(|encounter| encounter.condition.is_none()) {
+            if let Some(encounter) =
+                encounters.iter().find(|encounter| encounter.condition.is_none())
+            {
                 self.drop_hits(|other| place(other) == here)?;
                 return self.stop_at_breakpoint(thread, encounter, Ok(true)).map(|()| true);
             } else if is_launch {
@@ -81,7 +83,11 @@ impl Engine {
 
     fn preferred_lane(&self, warp: &Warp) -> u32 {
         match self.state.previous() {
-            Some(Thread::Gpu(old, lane)) if old.identity() == warp.identity() && warp.is_active(*lane) => *lane,
+            Some(Thread::Gpu(old, lane))
+                if old.identity() == warp.identity() && warp.is_active(*lane) =>
+            {
+                *lane
+            }
             _ => warp.first_active(),
         }
     }
@@ -95,29 +101,40 @@ impl Engine {
     fn test_some_hits(&mut self, first: &Warp, encounters: &[Encounter]) -> Result<bool> {
         let all = self.target.gpu()?.hits.iter().map(|hit| &hit.warp);
         let is_alike = |warp: &Warp| place(warp) == place(first) && warp.grid == first.grid;
-        let mut warps: Vec<_> = all.filter(|warp| is_alike(warp)).take(WARPS_AT_ONCE).cloned().collect();
+        let mut warps: Vec<_> =
+            all.filter(|warp| is_alike(warp)).take(WARPS_AT_ONCE).cloned().collect();
         let found = self.first_match(&warps, encounters)?;
         warps.truncate(found.as_ref().map_or(WARPS_AT_ONCE, |found| found.index + 1));
         // A condition that can't be tested would fail alike in all the others.
         let is_hopeless = found.as_ref().is_some_and(|found| found.verdict.is_err());
-        self.drop_hits(|other| is_hopeless && is_alike(other) || warps.iter().any(|tested| tested.id == other.id))?;
+        self.drop_hits(|other| {
+            is_hopeless && is_alike(other) || warps.iter().any(|tested| tested.id == other.id)
+        })?;
         let Some(Match { index, lane, encounter, verdict }) = found else { return Ok(false) };
-        self.stop_at_breakpoint(Thread::Gpu(warps[index].clone(), lane), &encounter, verdict).map(|()| true)
+        self.stop_at_breakpoint(Thread::Gpu(warps[index].clone(), lane), &encounter, verdict)
+            .map(|()| true)
     }
 
     /// Tests all lanes in rounds. Each round fetches the registers that the last one lacked, so
     /// only those are read that some thread's test really needs.
     fn first_match(&self, warps: &[Rc<Warp>], encounters: &[Encounter]) -> Result<Option<Match>> {
         let Some(first) = warps.first() else { return Ok(None) };
-        let activation = self.target.activation_at(&Thread::Gpu(first.clone(), 0), first.active_pc());
-        let lanes = warps.iter().enumerate().flat_map(|(index, warp)| gpu::bits(warp.active & warp.valid).map(move |lane| (index, lane)));
-        let (mut undecided, mut batch, mut found) = (Vec::from_iter(lanes), RegisterBatch::default(), None);
+        let activation =
+            self.target.activation_at(&Thread::Gpu(first.clone(), 0), first.active_pc());
+        let lanes = warps.iter().enumerate().flat_map(|(index, warp)| {
+            gpu::bits(warp.active & warp.valid).map(move |lane| (index, lane))
+        });
+        let (mut undecided, mut batch, mut found) =
+            (Vec::from_iter(lanes), RegisterBatch::default(), None);
         while !undecided.is_empty() {
             batch.fetch(&*self.target.gpu()?.backend)?;
             for (index, lane) in std::mem::take(&mut undecided) {
                 let thread = Thread::Gpu(warps[index].clone(), lane);
                 let view = View::of(&self.target, &thread, &activation).with_batch(&batch);
-                let stop = encounters.iter().map(|it| (it, it.verdict(&view))).find(|(_, verdict)| *verdict != Ok(false));
+                let stop = encounters
+                    .iter()
+                    .map(|it| (it, it.verdict(&view)))
+                    .find(|(_, verdict)| *verdict != Ok(false));
                 if batch.take_miss() {
                     undecided.push((index, lane));
                 } else if let Some((encounter, verdict)) = stop {

@@ -12,7 +12,7 @@ use super::State;
 use crate::Engine;
 use crate::images::Side;
 use crate::stack::Selection;
-use crate::stepping::on_gpu::{Action, GpuStep, Move};
+use crate::stepping::on_gpu::{Action, GpuStep, INSTRUCTION_BYTES, Move};
 use crate::stepping::{Arrival, Course};
 use crate::target::Thread;
 
@@ -32,10 +32,20 @@ pub(crate) struct Moving {
 }
 
 impl Engine {
-    pub(super) fn start_gpu_step(&mut self, warp: Rc<Warp>, lane: u32, course: Course) -> Result<()> {
-        anyhow::ensure!(warp.fault.is_none(), "The warp has faulted, and can't be stepped; `continue` hands the error to the program.");
+    pub(super) fn start_gpu_step(
+        &mut self,
+        warp: Rc<Warp>,
+        lane: u32,
+        course: Course,
+    ) -> Result<()> {
         let (step, first) = GpuStep::start(&self.target, warp, lane, course)?;
-        let mut moving = Box::new(Moving { step, stops: None, arrival: None, passed: BTreeSet::new(), deadline: None });
+        let mut moving = Box::new(Moving {
+            step,
+            stops: None,
+            arrival: None,
+            passed: BTreeSet::new(),
+            deadline: None,
+        });
         self.start_move(&mut moving, first)?;
         (self.state, self.selection) = (State::MovingWarp(moving), None);
         Ok(())
@@ -43,33 +53,45 @@ impl Engine {
 
     fn start_move(&mut self, moving: &mut Moving, next: Move) -> Result<()> {
         let warp = moving.step.warp.clone();
-        let (device, mut block) = (warp.id.device, 0u64);
+        let (device, sm) = (warp.id.device, warp.id.sm);
         let mut planted = self.standing_gpu_breakpoints();
-        match &next {
-            Move::Instruction => {}
+        let advance = match next {
+            Move::Instruction => Advance::Instruction(warp.id),
             Move::To { exits, may_revisit } => {
                 // The driver takes twice as long to leave a breakpoint.
                 if !may_revisit {
                     planted.remove(&(device, warp.active_pc()));
                 }
                 planted.extend(exits.iter().map(|&exit| (device, exit)));
+                // A warp does not leave the address that it is to run to, and in a recursion an
+                // exit may be just there. So the exits are breakpoints, and the goal is padding.
+                let image = self.target.images.at(Side::Gpu(device), warp.grid.entry);
+                let kernel = image.and_then(|image| {
+                    Some(image.loaded(image.symbol_at(warp.grid.entry)?.range.end))
+                });
+                let pc = kernel.context("The kernel has no symbol.")? - INSTRUCTION_BYTES;
+                Advance::Until { device, sm, warps: 1 << warp.id.warp, pc }
             }
-            Move::ThroughBarrier(_) => {
-                let warps = self.target.gpu()?.backend.warps_of_sm(device, warp.id.sm)?;
-                block = warps.iter().filter(|other| other.shares_block_with(&warp)).fold(0, |mask, other| mask | 1 << other.id.warp);
-                if self.breakpoints.places().any(|(side, _)| side == Side::Gpu(device)) && block.count_ones() > 1 {
+            Move::ThroughBarrier(pc) => {
+                let neighbours = self.target.gpu()?.backend.warps_of_sm(device, sm)?;
+                let block = neighbours.iter().filter(|other| other.shares_block_with(&warp));
+                let warps = block.fold(0u64, |mask, other| mask | 1 << other.id.warp);
+                if warps.count_ones() > 1
+                    && self.breakpoints.places().any(|(side, _)| side == Side::Gpu(device))
+                {
                     self.notice("[The block's other warps ran to the barrier, without stopping at breakpoints]");
                 }
                 planted.clear();
                 self.drop_hits(|other| other.shares_block_with(&warp))?;
+                Advance::Until { device, sm, warps, pc }
             }
-        }
-        let advance = next.advance(&warp, block);
-        moving.stops = None;
-        if let Advance::Until { pc, .. } = advance {
-            moving.stops = Some(planted.iter().map(|(_, address)| *address).chain([pc]).collect());
-            planted.remove(&(device, pc));
-        }
+        };
+        moving.stops = match advance {
+            Advance::Until { pc, .. } => {
+                Some(planted.iter().map(|(_, address)| *address).chain([pc]).collect())
+            }
+            Advance::Instruction(_) => None,
+        };
         self.drop_hits(|other| other.id == warp.id)?;
         self.plant_on_gpu(planted)?;
         let gpu = self.target.gpu_mut()?;
@@ -98,7 +120,9 @@ impl Engine {
         let State::MovingWarp(moving) = &self.state else { return Ok(()) };
         let previous = Some(Thread::Gpu(moving.step.warp.clone(), moving.step.lane));
         // If this fails, the engine must find itself running, so that it reports a stop.
-        let State::MovingWarp(mut moving) = std::mem::replace(&mut self.state, State::Running { step: None, previous }) else {
+        let State::MovingWarp(mut moving) =
+            std::mem::replace(&mut self.state, State::Running { step: None, previous })
+        else {
             return Ok(());
         };
         let next = match result {
@@ -120,14 +144,19 @@ impl Engine {
         let (before, lane) = (moving.step.warp.clone(), moving.step.lane);
         let neighbours = self.target.gpu()?.backend.warps_of_sm(before.id.device, before.id.sm)?;
         let has_fault = neighbours.iter().any(|warp| warp.fault.is_some());
-        let own = neighbours.into_iter().find(|warp| warp.identity() == before.identity() && warp.has_lane(lane));
+        let own = neighbours
+            .into_iter()
+            .find(|warp| warp.identity() == before.identity() && warp.has_lane(lane));
         if (has_fault || own.is_none()) && self.report_fault()? {
             return Ok(None);
         }
         let Some(warp) = own.map(Rc::new) else {
             let exited = self.target.gpu()?.coordinates(&before, lane);
-            let next = self.some_gpu_thread(self.state.previous()).or_else(|| self.some_host_thread());
-            return self.stop(next.map(Selection::of), StopReason::GpuThreadExited(exited)).map(|()| None);
+            let next =
+                self.some_gpu_thread(self.state.previous()).or_else(|| self.some_host_thread());
+            return self
+                .stop(next.map(Selection::of), StopReason::GpuThreadExited(exited))
+                .map(|()| None);
         };
         let (thread, pc) = (Thread::Gpu(warp.clone(), lane), warp.pc(lane));
         if moving.deadline.is_some() {
@@ -136,9 +165,13 @@ impl Engine {
         if self.report_assertion(&warp)? {
             return Ok(None);
         }
-        if warp.is_broken && moving.stops.as_ref().is_some_and(|stops| !stops.contains(&warp.active_pc())) {
+        if warp.is_broken
+            && moving.stops.as_ref().is_some_and(|stops| !stops.contains(&warp.active_pc()))
+        {
             let culprit = if warp.is_active(lane) { lane } else { warp.first_active() };
-            return self.stop_in_users_frame(Thread::Gpu(warp, culprit), StopReason::GpuTrap).map(|()| None);
+            return self
+                .stop_in_users_frame(Thread::Gpu(warp, culprit), StopReason::GpuTrap)
+                .map(|()| None);
         }
         if let Some(arrival) = moving.arrival.take() {
             return self.stop_on_arrival(thread, arrival).map(|()| None);
@@ -164,7 +197,10 @@ impl Engine {
     fn mention_passed_breakpoints(&self, warp: &Warp, moving: &mut Moving) {
         for encounter in self.encounters(Side::Gpu(warp.id.device), warp.active_pc()) {
             if moving.passed.insert(encounter.number) {
-                self.notice(format!("[Other lanes of the warp came to breakpoint {} during the step]", encounter.number));
+                self.notice(format!(
+                    "[Other lanes of the warp came to breakpoint {} during the step]",
+                    encounter.number
+                ));
             }
         }
     }

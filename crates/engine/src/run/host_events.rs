@@ -23,7 +23,9 @@ impl Engine {
         };
         match event {
             None => return Ok(false),
-            Some(host::Event::Breakpoint { tid, address }) => self.on_arrival(tid, address, false)?,
+            Some(host::Event::Breakpoint { tid, address }) => {
+                self.on_arrival(tid, address, false)?
+            }
             Some(host::Event::Stepped { tid }) => {
                 let pc = self.target.process()?.registers(tid)?.pc();
                 self.on_arrival(tid, pc, true)?;
@@ -33,12 +35,19 @@ impl Engine {
                 if [signals::SIGINT, signals::SIGTRAP].contains(&number) {
                     self.target.process_mut()?.discard_signal(tid);
                 }
-                self.stop(Some(Selection::of(Thread::Host(tid))), StopReason::Signal(signal(number)))?;
+                self.stop(
+                    Some(Selection::of(Thread::Host(tid))),
+                    StopReason::Signal(signal(number)),
+                )?;
             }
             Some(host::Event::Exec) => {
                 self.state = State::Running { step: None, previous: None };
                 let program = self.load_executable()?;
-                self.notice(format!("process {} is executing new program: {}", self.target.process()?.pid(), program.name()));
+                self.notice(format!(
+                    "process {} is executing new program: {}",
+                    self.target.process()?.pid(),
+                    program.name()
+                ));
                 self.act_on_host(Action::Run)?;
             }
             Some(host::Event::Exited(exit)) => {
@@ -70,7 +79,9 @@ impl Engine {
     pub(super) fn act_on_host(&mut self, action: Action) -> Result<()> {
         self.plant_on_host()?;
         match (action, self.state.host_step().map(|step| step.tid)) {
-            (Action::Arrive(arrival), Some(tid)) => self.stop_on_arrival(Thread::Host(tid), arrival)?,
+            (Action::Arrive(arrival), Some(tid)) => {
+                self.stop_on_arrival(Thread::Host(tid), arrival)?
+            }
             (Action::StepInstruction, Some(tid)) => self.target.process_mut()?.step(tid),
             _ => self.target.process_mut()?.resume(),
         }

@@ -32,7 +32,10 @@ impl Engine {
         self.target.program = Some(path);
         self.close_target();
         if !image.module.has_lines() {
-            self.notice(format!("(No debugging symbols found in {}; build it with -g, and -G for kernels.)", image.name()));
+            self.notice(format!(
+                "(No debugging symbols found in {}; build it with -g, and -G for kernels.)",
+                image.name()
+            ));
         }
         Ok(())
     }
@@ -57,7 +60,11 @@ impl Engine {
     }
 
     pub(crate) fn launch(&mut self, launch: Launch) -> Result<()> {
-        let program = self.target.program.clone().context("No program is loaded; name one with `file PROGRAM`.")?;
+        let program = self
+            .target
+            .program
+            .clone()
+            .context("No program is loaded; name one with `file PROGRAM`.")?;
         self.target.open_program(&program)?;
         self.close_target();
         let mut environment: Vec<(OsString, OsString)> = std::env::vars_os().collect();
@@ -80,15 +87,23 @@ impl Engine {
     pub(super) fn load_executable(&mut self) -> Result<Rc<Image>> {
         let start = self.target.process()?.start_info()?;
         (self.target.gpu, self.target.hooks) = (None, Hooks::default());
-        let is_same = |path: &&PathBuf| path.canonicalize().is_ok_and(|real| real == start.executable);
-        let path = self.target.program.as_ref().filter(is_same).unwrap_or(&start.executable).clone();
-        let module = self.target.images.open(&path).with_context(|| format!("Cannot load {}", path.display()))?;
+        let is_same =
+            |path: &&PathBuf| path.canonicalize().is_ok_and(|real| real == start.executable);
+        let path =
+            self.target.program.as_ref().filter(is_same).unwrap_or(&start.executable).clone();
+        let module = self
+            .target
+            .images
+            .open(&path)
+            .with_context(|| format!("Cannot load {}", path.display()))?;
         let bias = start.entry.wrapping_sub(module.entry_point().0);
         let executable = Image::new(module.clone(), Origin::Executable(path), bias);
         self.target.images.loaded = vec![executable.clone()];
         if let Some(path) = module.interpreter() {
             let loader = self.open_library(path, start.interpreter_base);
-            self.target.hooks.loader = loader.as_ref().and_then(|it| it.address_of("_dl_debug_state").zip(it.address_of("_r_debug")));
+            self.target.hooks.loader = loader
+                .as_ref()
+                .and_then(|it| it.address_of("_dl_debug_state").zip(it.address_of("_r_debug")));
             if self.target.hooks.loader.is_none() {
                 self.notice(format!("warning: {} has no debugger interface, so libraries can't be debugged, nor the GPU.", path.display()));
             }
@@ -99,7 +114,11 @@ impl Engine {
         let size = self.target.process()?.read_some(start.vdso, &mut vdso);
         if let Ok(module) = Module::from_bytes(vdso[..size].to_vec()) {
             let bias = start.vdso.wrapping_sub(module.extent().start.0);
-            self.target.images.loaded.push(Image::new(module.into(), Origin::Library(VDSO_NAME.into()), bias));
+            self.target.images.loaded.push(Image::new(
+                module.into(),
+                Origin::Library(VDSO_NAME.into()),
+                bias,
+            ));
         }
         self.rebind_breakpoints();
         Ok(executable)
@@ -110,7 +129,10 @@ impl Engine {
             Ok(module) => Some(Image::new(module, Origin::Library(path.to_owned()), bias)),
             Err(error) => {
                 if self.target.hooks.unreadable.insert(path.to_owned()) {
-                    self.notice(format!("warning: Cannot read symbols from {}: {error:#}.", path.display()));
+                    self.notice(format!(
+                        "warning: Cannot read symbols from {}: {error:#}.",
+                        path.display()
+                    ));
                 }
                 None
             }
@@ -120,11 +142,16 @@ impl Engine {
     pub(super) fn update_libraries(&mut self) -> Result<()> {
         let Some((_, list)) = self.target.hooks.loader else { return Ok(()) };
         let Some(objects) = self.target.process()?.loaded_objects(list)? else { return Ok(()) };
-        let is_it = |image: &Image, object: &LoadedObject| image.side() == Some(Side::Host) && image.bias() == object.bias;
-        let is_listed = |image: &Rc<Image>| image.link_map.get() == 0 || objects.iter().any(|object| is_it(image, object));
+        let is_it = |image: &Image, object: &LoadedObject| {
+            image.side() == Some(Side::Host) && image.bias() == object.bias
+        };
+        let is_listed = |image: &Rc<Image>| {
+            image.link_map.get() == 0 || objects.iter().any(|object| is_it(image, object))
+        };
         self.target.images.loaded.retain(is_listed);
         for object in &objects {
-            let mut image = self.target.images.loaded.iter().find(|image| is_it(image, object)).cloned();
+            let mut image =
+                self.target.images.loaded.iter().find(|image| is_it(image, object)).cloned();
             if image.is_none() && object.path.is_absolute() {
                 image = self.open_library(&object.path, object.bias);
                 self.target.images.loaded.extend(image.clone());
@@ -137,7 +164,9 @@ impl Engine {
         }
         if self.gpu_mode != GpuMode::Off && !self.target.hooks.has_tried_driver {
             let drivers = self.target.images.on(Side::Host).filter(|image| is_driver(image));
-            let starts = drivers.flat_map(|image| driver::START_FUNCTIONS.iter().filter_map(|name| image.address_of(name)));
+            let starts = drivers.flat_map(|image| {
+                driver::START_FUNCTIONS.iter().filter_map(|name| image.address_of(name))
+            });
             self.target.hooks.driver = starts.collect();
         }
         Ok(())
@@ -146,31 +175,52 @@ impl Engine {
     /// A thread is at `pc`, about to initialise CUDA.
     pub(super) fn start_driver(&mut self, pc: u64) -> Result<()> {
         (self.target.hooks.driver, self.target.hooks.has_tried_driver) = (Vec::new(), true);
-        let library = self.target.images.at(Side::Host, pc).context("The CUDA driver's library is gone.")?.clone();
+        let library = self
+            .target
+            .images
+            .at(Side::Host, pc)
+            .context("The CUDA driver's library is gone.")?
+            .clone();
         let waker = self.wakeup.waker();
-        let hooks = driver::Hooks { wake: Arc::new(move || waker.wake()), interrupted: self.interrupted.clone() };
+        let hooks = driver::Hooks {
+            wake: Arc::new(move || waker.wake()),
+            interrupted: self.interrupted.clone(),
+        };
         let mut set = |name: &str, value: u32| {
-            let write = |address| Some(self.target.process_mut().ok()?.write(address, &value.to_ne_bytes()).is_ok());
+            let write = |address| {
+                Some(self.target.process_mut().ok()?.write(address, &value.to_ne_bytes()).is_ok())
+            };
             library.address_of(name).and_then(write) == Some(true)
         };
         match Driver::start(library.path().unwrap_or(Path::new("")), hooks, &mut set) {
             Ok(driver) => self.target.gpu = Some(GpuState::new(Box::new(driver))),
             Err(error) if self.gpu_mode == GpuMode::Hardware => {
-                return Err(error).context("The GPU debugger did not start; `continue` goes on with host code only");
+                return Err(error).context(
+                    "The GPU debugger did not start; `continue` goes on with host code only",
+                );
             }
-            Err(error) => self.notice(format!("warning: The GPU debugger did not start: {error}. Host code can still be debugged.")),
+            Err(error) => self.notice(format!(
+                "warning: The GPU debugger did not start: {error}. Host code can still be debugged."
+            )),
         }
         Ok(())
     }
 }
 
 fn is_driver(image: &Image) -> bool {
-    image.path().and_then(Path::file_name).is_some_and(|name| name.as_bytes().starts_with(b"libcuda.so"))
+    image
+        .path()
+        .and_then(Path::file_name)
+        .is_some_and(|name| name.as_bytes().starts_with(b"libcuda.so"))
 }
 
 /// As a shell would, but in the working folder first.
 fn find_program(name: &Path) -> Result<PathBuf> {
-    let folders = std::env::var_os("PATH").filter(|_| name.components().count() == 1 && !name.exists());
-    let on_path = std::env::split_paths(&folders.unwrap_or_default()).map(|folder| folder.join(name)).find(|path| path.is_file());
-    std::path::absolute(on_path.as_deref().unwrap_or(name)).with_context(|| format!("Cannot load \"{}\"", name.display()))
+    let folders =
+        std::env::var_os("PATH").filter(|_| name.components().count() == 1 && !name.exists());
+    let on_path = std::env::split_paths(&folders.unwrap_or_default())
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file());
+    std::path::absolute(on_path.as_deref().unwrap_or(name))
+        .with_context(|| format!("Cannot load \"{}\"", name.display()))
 }

@@ -52,7 +52,12 @@ impl LineStep {
         let mut frames = image.module.frames_at(address);
         frames.truncate(depth);
         let position = frames.last()?.position.clone();
-        Some(Self { enters_calls, leaves_frame: false, chain: frames.iter().map(|f| f.identity).collect(), position })
+        Some(Self {
+            enters_calls,
+            leaves_frame: false,
+            chain: frames.iter().map(|f| f.identity).collect(),
+            position,
+        })
     }
 
     /// Carries the step on in a caller that the thread has just come back to. It ends at once if
@@ -75,7 +80,11 @@ impl LineStep {
             return None;
         }
         let frames = module.frames_at(pc);
-        let shared = frames.iter().zip(&self.chain).take_while(|(frame, own)| frame.identity == **own).count();
+        let shared = frames
+            .iter()
+            .zip(&self.chain)
+            .take_while(|(frame, own)| frame.identity == **own)
+            .count();
         let shown = if shared < self.chain.len() {
             shared.max(1)
         } else if self.leaves_frame {
@@ -87,13 +96,22 @@ impl LineStep {
         } else {
             return None;
         };
-        Some(Landing { hidden: frames.len() - shown, changed_frame: shown != self.chain.len() || shared != shown })
+        Some(Landing {
+            hidden: frames.len() - shown,
+            changed_frame: shown != self.chain.len() || shared != shown,
+        })
     }
 
     /// Follows the code from `start`. `onward` gives `None` where it can't.
-    pub fn region(&self, module: &Module, start: FileAddr, onward: &dyn Fn(FileAddr) -> Option<Onward>) -> Option<Region> {
+    pub fn region(
+        &self,
+        module: &Module,
+        start: FileAddr,
+        onward: &dyn Fn(FileAddr) -> Option<Onward>,
+    ) -> Option<Region> {
         let function = module.function_ranges(start);
-        let mut region = Region { inside: [start].into(), exits: BTreeSet::new(), loops_to_start: false };
+        let mut region =
+            Region { inside: [start].into(), exits: BTreeSet::new(), loops_to_start: false };
         let mut pending = onward(start)?.successors;
         while let Some(address) = pending.pop() {
             region.loops_to_start |= address == start;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use debuginfo::FileAddr;
-use gpu::{Advance, Warp};
+use gpu::Warp;
 use ptx::listing::Control;
 
 use super::line::{Landing, LineStep};
@@ -23,7 +23,10 @@ pub(crate) enum Action {
 pub(crate) enum Move {
     Instruction,
     /// The warp runs to any of these. `may_revisit` if it can pass its own address again.
-    To { exits: BTreeSet<u64>, may_revisit: bool },
+    To {
+        exits: BTreeSet<u64>,
+        may_revisit: bool,
+    },
     /// The whole block runs to this address, just past a barrier.
     ThroughBarrier(u64),
 }
@@ -45,25 +48,31 @@ fn function_of(activation: &Activation) -> Option<FileAddr> {
     Some(activation.image.as_ref()?.symbol_at(activation.pc)?.range.start)
 }
 
-impl Move {
-    pub fn advance(&self, warp: &Warp, block: u64) -> Advance {
-        let until = |warps, pc| Advance::Until { device: warp.id.device, sm: warp.id.sm, warps, pc };
-        match self {
-            Self::Instruction => Advance::Instruction(warp.id),
-            Self::To { exits, .. } => until(1 << warp.id.warp, exits.first().copied().unwrap_or(0)),
-            Self::ThroughBarrier(pc) => until(block, *pc),
-        }
-    }
-}
-
 impl GpuStep {
-    pub fn start(target: &Target, warp: Rc<Warp>, lane: u32, course: Course) -> Result<(Self, Move)> {
+    pub fn start(
+        target: &Target,
+        warp: Rc<Warp>,
+        lane: u32,
+        course: Course,
+    ) -> Result<(Self, Move)> {
         let thread = Thread::Gpu(warp.clone(), lane);
         let activation = target.activation_at(&thread, warp.pc(lane));
         let returns = target.return_addresses(&thread, &activation)?;
-        let left = course.frames.windows(2).filter(|pair| !Rc::ptr_eq(&pair[0].activation, &pair[1].activation)).count();
+        let left = course
+            .frames
+            .windows(2)
+            .filter(|pair| !Rc::ptr_eq(&pair[0].activation, &pair[1].activation))
+            .count();
         let (depth, function) = (returns.len().saturating_sub(left), function_of(&activation));
-        let mut step = Self { warp, lane, goal: course.goal, depth, function, changed_frame: left > 0, callees: BTreeSet::new() };
+        let mut step = Self {
+            warp,
+            lane,
+            goal: course.goal,
+            depth,
+            function,
+            changed_frame: left > 0,
+            callees: BTreeSet::new(),
+        };
         let first = step.next_move(&activation, &returns)?;
         Ok((step, first))
     }
@@ -83,8 +92,12 @@ impl GpuStep {
     fn arrival(&mut self, activation: &Activation, depth: usize) -> Option<Arrival> {
         let code = activation.code();
         let landing = match &mut self.goal {
-            Goal::Instruction => Landing { hidden: 0, changed_frame: function_of(activation) != self.function },
-            Goal::Return(ty) => return (depth <= self.depth).then(|| Arrival::Returned(ty.clone())),
+            Goal::Instruction => {
+                Landing { hidden: 0, changed_frame: function_of(activation) != self.function }
+            }
+            Goal::Return(ty) => {
+                return (depth <= self.depth).then(|| Arrival::Returned(ty.clone()));
+            }
             Goal::Line(_) if depth > self.depth => {
                 let (image, pc) = code.filter(|_| self.callees.contains(&activation.pc))?;
                 Landing { hidden: image.module.frames_at(pc).len() - 1, changed_frame: true }
@@ -95,40 +108,56 @@ impl GpuStep {
                 line.resume_in(&code?.0.module, code?.1)?
             }
         };
-        Some(Arrival::Stepped { hidden: landing.hidden, changed_frame: landing.changed_frame || self.changed_frame })
+        Some(Arrival::Stepped {
+            hidden: landing.hidden,
+            changed_frame: landing.changed_frame || self.changed_frame,
+        })
     }
 
     fn next_move(&mut self, activation: &Activation, returns: &[u64]) -> Result<Move> {
-        let way_back = |callers: usize| returns.get(returns.len().checked_sub(callers + 1)?).copied();
+        let way_back =
+            |callers: usize| returns.get(returns.len().checked_sub(callers + 1)?).copied();
         let only = |address: u64| Move::To { exits: [address].into(), may_revisit: true };
         let line = match &self.goal {
             Goal::Instruction => return Ok(Move::Instruction),
             Goal::Line(line) if returns.len() <= self.depth => line.clone(),
             _ => {
                 let back = way_back(self.depth).context("The thread's caller can't be found.")?;
-                return Ok(Move::To { exits: self.callees.iter().copied().chain([back]).collect(), may_revisit: true });
+                return Ok(Move::To {
+                    exits: self.callees.iter().copied().chain([back]).collect(),
+                    may_revisit: true,
+                });
             }
         };
         let Some((image, pc)) = activation.code().filter(|_| activation.has_lines()) else {
-            return returns.first().copied().map(only).context("The kernel has no line information; build it with -G or -lineinfo.");
+            return returns
+                .first()
+                .copied()
+                .map(only)
+                .context("The kernel has no line information; build it with -G or -lineinfo.");
         };
         let flow = PtxFlow::at(image, pc);
         if let Some(flow) = flow.as_ref().filter(|flow| flow.control(pc) == Control::Barrier) {
-            return Ok(flow.extent(pc).map_or(Move::Instruction, |barrier| Move::ThroughBarrier(image.loaded(barrier.end))));
+            return Ok(flow.extent(pc).map_or(Move::Instruction, |barrier| {
+                Move::ThroughBarrier(image.loaded(barrier.end))
+            }));
         }
-        let (mut exits, may_revisit) = match flow.and_then(|flow| self.exits_by_ptx(&line, image, pc, &flow)) {
-            Some(found) => found,
-            None => (self.exits_by_lines(&line, image, pc), true),
-        };
+        let (mut exits, may_revisit) =
+            match flow.and_then(|flow| self.exits_by_ptx(&line, image, pc, &flow)) {
+                Some(found) => found,
+                None => (self.exits_by_lines(&line, image, pc), true),
+            };
         exits.extend(self.callees.iter().chain(returns.first()));
-        if exits.is_empty() {
-            // The thread will exit, but the driver wants somewhere to run to: padding will do.
-            exits.extend(image.module.symbol_at(pc).map(|kernel| image.loaded(kernel.range.end) - INSTRUCTION_BYTES));
-        }
         Ok(Move::To { exits, may_revisit })
     }
 
-    fn exits_by_ptx(&mut self, line: &LineStep, image: &Rc<Image>, pc: FileAddr, flow: &PtxFlow) -> Option<(BTreeSet<u64>, bool)> {
+    fn exits_by_ptx(
+        &mut self,
+        line: &LineStep,
+        image: &Rc<Image>,
+        pc: FileAddr,
+        flow: &PtxFlow,
+    ) -> Option<(BTreeSet<u64>, bool)> {
         let region = line.region(&image.module, pc, &|address| flow.onward(address))?;
         let mut may_revisit = region.loops_to_start;
         self.callees.clear();
@@ -143,12 +172,24 @@ impl GpuStep {
     }
 
     /// Without knowing the branches, every line of the function is an exit.
-    fn exits_by_lines(&mut self, line: &LineStep, image: &Rc<Image>, pc: FileAddr) -> BTreeSet<u64> {
+    fn exits_by_lines(
+        &mut self,
+        line: &LineStep,
+        image: &Rc<Image>,
+        pc: FileAddr,
+    ) -> BTreeSet<u64> {
         let module = &image.module;
-        self.callees = if line.enters_calls { bodies(image, None).collect() } else { BTreeSet::new() };
+        self.callees =
+            if line.enters_calls { bodies(image, None).collect() } else { BTreeSet::new() };
         let function = module.symbol_at(pc);
-        let starts = function.iter().flat_map(|symbol| module.rows_in(&symbol.range)).map(|row| row.range.start);
-        starts.filter(|&start| line.landing(module, start).is_some()).map(|start| image.loaded(start)).collect()
+        let starts = function
+            .iter()
+            .flat_map(|symbol| module.rows_in(&symbol.range))
+            .map(|row| row.range.start);
+        starts
+            .filter(|&start| line.landing(module, start).is_some())
+            .map(|start| image.loaded(start))
+            .collect()
     }
 
     /// Every instruction that the warp may be looping over, the likeliest first.
@@ -159,13 +200,23 @@ impl GpuStep {
         for image in target.images.on(side) {
             let is_own = own.is_some_and(|own| Rc::ptr_eq(own, image));
             let symbols = image.module.symbols().iter().filter(|symbol| symbol.is_function);
-            let range = |symbol: &debuginfo::Symbol| image.loaded(symbol.range.start)..image.loaded(symbol.range.end);
+            let range = |symbol: &debuginfo::Symbol| {
+                image.loaded(symbol.range.start)..image.loaded(symbol.range.end)
+            };
             // Another kernel can't be called.
-            let reachable = symbols.filter(|symbol| !symbol.is_kernel || range(symbol).contains(&pc));
-            functions.extend(reachable.map(|symbol| (!range(symbol).contains(&pc), !is_own, range(symbol))));
+            let reachable =
+                symbols.filter(|symbol| !symbol.is_kernel || range(symbol).contains(&pc));
+            functions.extend(
+                reachable.map(|symbol| (!range(symbol).contains(&pc), !is_own, range(symbol))),
+            );
         }
-        functions.sort_by_key(|(is_other_function, is_other_image, _)| (*is_other_function, *is_other_image));
-        functions.into_iter().flat_map(|(.., range)| range.step_by(INSTRUCTION_BYTES as usize)).collect()
+        functions.sort_by_key(|(is_other_function, is_other_image, _)| {
+            (*is_other_function, *is_other_image)
+        });
+        functions
+            .into_iter()
+            .flat_map(|(.., range)| range.step_by(INSTRUCTION_BYTES as usize))
+            .collect()
     }
 }
 
@@ -176,7 +227,11 @@ pub(crate) const INSTRUCTION_BYTES: u64 = 16;
 /// with lines count.
 fn bodies<'a>(image: &'a Image, name: Option<&'a str>) -> impl Iterator<Item = u64> + 'a {
     let module = &image.module;
-    let functions = module.symbols().iter().filter(move |s| s.is_function && !s.is_kernel && name.is_none_or(|name| *s.name == *name));
-    let entries = functions.map(|symbol| symbol.range.start).filter(|&entry| module.line_at(entry).is_some());
+    let functions = module
+        .symbols()
+        .iter()
+        .filter(move |s| s.is_function && !s.is_kernel && name.is_none_or(|name| *s.name == *name));
+    let entries =
+        functions.map(|symbol| symbol.range.start).filter(|&entry| module.line_at(entry).is_some());
     entries.map(|entry| image.loaded(module.after_prologue(entry)))
 }

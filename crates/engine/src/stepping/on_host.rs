@@ -73,7 +73,8 @@ struct Now<'a> {
 
 impl<'a> Now<'a> {
     fn read(target: &'a Target, tid: Tid) -> Result<Self> {
-        let (thread, stack_pointer) = (Thread::Host(tid), target.process()?.registers(tid)?.stack_pointer());
+        let (thread, stack_pointer) =
+            (Thread::Host(tid), target.process()?.registers(tid)?.stack_pointer());
         Ok(Self { activation: target.innermost(&thread)?, target, thread, stack_pointer })
     }
 
@@ -83,7 +84,10 @@ impl<'a> Now<'a> {
 
     fn return_to(&self, caller: &Activation) -> Result<Return> {
         let view = View::of(self.target, &self.thread, caller);
-        Ok(Return { address: caller.pc, stack_pointer: view.word(caller.saved(Native::STACK_POINTER.into())?)? })
+        Ok(Return {
+            address: caller.pc,
+            stack_pointer: view.word(caller.saved(Native::STACK_POINTER.into())?)?,
+        })
     }
 
     fn has_reached(&self, back: Return) -> bool {
@@ -92,7 +96,10 @@ impl<'a> Now<'a> {
 
     fn instruction(&self) -> Result<host::cpu::Instruction> {
         let pc = self.activation.pc;
-        self.target.process()?.instruction_at(pc).with_context(|| format!("No valid instruction is at {pc:#x}."))
+        self.target
+            .process()?
+            .instruction_at(pc)
+            .with_context(|| format!("No valid instruction is at {pc:#x}."))
     }
 }
 
@@ -134,7 +141,11 @@ impl HostStep {
     pub fn find_escapes(&mut self, target: &Target) {
         if !matches!(self.goal, Goal::Instruction) {
             let all = |names: &[&str]| {
-                target.images.on(Side::Host).flat_map(|image| names.iter().filter_map(|name| image.address_of(name))).collect()
+                target
+                    .images
+                    .on(Side::Host)
+                    .flat_map(|image| names.iter().filter_map(|name| image.address_of(name)))
+                    .collect()
             };
             (self.catches, self.long_jumps) = (all(&[CATCH]), all(&LONG_JUMPS));
         }
@@ -150,7 +161,11 @@ impl HostStep {
         let pc = now.activation.pc;
         if let Goal::Instruction = self.goal {
             let changed_frame = function_of(&now.activation) != self.function;
-            return Ok(if was_stepped { Action::Arrive(Arrival::Stepped { hidden: 0, changed_frame }) } else { Action::Run });
+            return Ok(if was_stepped {
+                Action::Arrive(Arrival::Stepped { hidden: 0, changed_frame })
+            } else {
+                Action::Run
+            });
         }
         if self.jump.is_none() && self.long_jumps.contains(&pc) {
             self.jump = Some((now.stack_pointer, MAX_JUMP_STEPS));
@@ -171,7 +186,9 @@ impl HostStep {
         }
         match self.phase {
             Phase::Within => self.compare_frames(&now),
-            Phase::Calling { back, .. } | Phase::Entering { back, .. } if now.has_reached(back) => self.compare_frames(&now),
+            Phase::Calling { back, .. } | Phase::Entering { back, .. } if now.has_reached(back) => {
+                self.compare_frames(&now)
+            }
             Phase::Calling { back, is_in_stub } => self.enter(&now, back, is_in_stub),
             Phase::Entering { body, .. } if pc == body => Ok(entered(&now)),
             Phase::Returning { to, is_same_frame } if now.has_reached(to) => match &self.goal {
@@ -189,13 +206,18 @@ impl HostStep {
         self.exits = match phase {
             Phase::Within => return Action::Run,
             Phase::Entering { body, back } => [body, back.address].into(),
-            Phase::Calling { back: to, .. } | Phase::Returning { to, .. } | Phase::Catching(to) => [to.address].into(),
+            Phase::Calling { back: to, .. } | Phase::Returning { to, .. } | Phase::Catching(to) => {
+                [to.address].into()
+            }
         };
         Action::Run
     }
 
     fn arrive(&self, hidden: usize, changed_frame: bool) -> Action {
-        Action::Arrive(Arrival::Stepped { hidden, changed_frame: changed_frame || self.changed_frame })
+        Action::Arrive(Arrival::Stepped {
+            hidden,
+            changed_frame: changed_frame || self.changed_frame,
+        })
     }
 
     /// A frame that can't be unwound is judged by its stack pointer, and never taken to be gone.
@@ -206,7 +228,11 @@ impl HostStep {
 
     /// The jump has landed once the stack pointer has risen, and the pc has left the C library.
     fn follow_jump(&mut self, now: &Now<'_>, entry: u64, left: u32) -> Result<Action> {
-        let is_in_library = now.activation.image.as_ref().is_some_and(|image| image.address_of(LONG_JUMPS[0]).is_some());
+        let is_in_library = now
+            .activation
+            .image
+            .as_ref()
+            .is_some_and(|image| image.address_of(LONG_JUMPS[0]).is_some());
         if now.stack_pointer <= entry || is_in_library && !now.activation.has_lines() {
             self.jump = left.checked_sub(1).map(|left| (entry, left));
             return Ok(if self.jump.is_some() { Action::StepInstruction } else { Action::Run });
@@ -219,7 +245,8 @@ impl HostStep {
     }
 
     fn compare_frames(&mut self, now: &Now<'_>) -> Result<Action> {
-        let (frame, is_same_function) = (now.frame_of(&now.activation), function_of(&now.activation) == self.function);
+        let (frame, is_same_function) =
+            (now.frame_of(&now.activation), function_of(&now.activation) == self.function);
         if !self.is_at_or_above(now, &now.activation)? && self.frame.is_some() {
             // A recursive call, or a signal handler. The traps are still in place.
             return Ok(Action::Run);
@@ -229,8 +256,13 @@ impl HostStep {
         }
         let is_tail_call = frame == self.frame && frame.is_some();
         match now.target.host_caller(&now.thread, &now.activation) {
-            Ok(Some(caller)) if is_tail_call && self.line()?.enters_calls => self.enter(now, now.return_to(&caller)?, false),
-            Ok(Some(caller)) if is_tail_call => Ok(self.run_in(Phase::Returning { to: now.return_to(&caller)?, is_same_frame: false })),
+            Ok(Some(caller)) if is_tail_call && self.line()?.enters_calls => {
+                self.enter(now, now.return_to(&caller)?, false)
+            }
+            Ok(Some(caller)) if is_tail_call => {
+                Ok(self
+                    .run_in(Phase::Returning { to: now.return_to(&caller)?, is_same_frame: false }))
+            }
             _ => self.carry_on_in_caller(now),
         }
     }
@@ -248,7 +280,10 @@ impl HostStep {
         };
         (self.frame, self.function) = (now.frame_of(&own.activation), function_of(&own.activation));
         let Some((image, pc)) = now.activation.code().filter(|_| now.activation.has_lines()) else {
-            return Ok(self.run_in(Phase::Returning { to: now.return_to(&own.activation)?, is_same_frame: false }));
+            return Ok(self.run_in(Phase::Returning {
+                to: now.return_to(&own.activation)?,
+                is_same_frame: false,
+            }));
         };
         match line.resume_in(&image.module, pc) {
             Some(landing) => Ok(self.arrive(landing.hidden, landing.changed_frame)),
@@ -257,7 +292,11 @@ impl HostStep {
     }
 
     fn line(&self) -> Result<&LineStep> {
-        if let Goal::Line(line) = &self.goal { Ok(line) } else { anyhow::bail!("internal error: the step has no line") }
+        if let Goal::Line(line) = &self.goal {
+            Ok(line)
+        } else {
+            anyhow::bail!("internal error: the step has no line")
+        }
     }
 
     fn judge(&mut self, now: &Now<'_>) -> Result<Action> {
@@ -269,18 +308,24 @@ impl HostStep {
     }
 
     fn leave_line(&mut self, now: &Now<'_>) -> Result<Action> {
-        let (image, start) = now.activation.code().context("The thread has left all known code.")?;
+        let (image, start) =
+            now.activation.code().context("The thread has left all known code.")?;
         let (line, instruction, pc) = (self.line()?, now.instruction()?, now.activation.pc);
         if line.enters_calls && instruction.flow == Flow::Call {
-            let back = Return { address: pc + instruction.length, stack_pointer: now.stack_pointer };
+            let back =
+                Return { address: pc + instruction.length, stack_pointer: now.stack_pointer };
             self.run_in(Phase::Calling { back, is_in_stub: false });
             return Ok(Action::StepInstruction);
         }
         let onward = |address| onward(now.target, image, address, line.enters_calls);
-        let region = line.region(&image.module, start, &onward).filter(|_| instruction.flow != Flow::Indirect);
+        let region = line
+            .region(&image.module, start, &onward)
+            .filter(|_| instruction.flow != Flow::Indirect);
         self.phase = Phase::Within;
         // With a trap here, the step goes on even if a signal's handler runs first.
-        self.exits = region.as_ref().map_or([pc].into(), |region| region.exits.iter().map(|&exit| image.loaded(exit)).collect());
+        self.exits = region.as_ref().map_or([pc].into(), |region| {
+            region.exits.iter().map(|&exit| image.loaded(exit)).collect()
+        });
         Ok(if region.is_some() { Action::Run } else { Action::StepInstruction })
     }
 
@@ -290,10 +335,20 @@ impl HostStep {
         if now.activation.has_lines() && !image.is_stand_in(pc) {
             let is_entry = function_of(&now.activation) == Some(now.activation.pc);
             let body = if is_entry { image.module.after_prologue(pc) } else { pc };
-            return Ok(if body == pc { entered(now) } else { self.run_in(Phase::Entering { body: image.loaded(body), back }) });
+            return Ok(if body == pc {
+                entered(now)
+            } else {
+                self.run_in(Phase::Entering { body: image.loaded(body), back })
+            });
         }
-        let is_in_plt = image.module.code_section_at(pc).is_some_and(|(name, _)| name.starts_with(".plt"));
-        let is_in_loader = now.target.hooks.interpreter.as_ref().is_some_and(|loader| std::rc::Rc::ptr_eq(loader, image));
+        let is_in_plt =
+            image.module.code_section_at(pc).is_some_and(|(name, _)| name.starts_with(".plt"));
+        let is_in_loader = now
+            .target
+            .hooks
+            .interpreter
+            .as_ref()
+            .is_some_and(|loader| std::rc::Rc::ptr_eq(loader, image));
         if !(is_in_plt || is_in_loader && was_in_stub) {
             return Ok(self.skip_call(back));
         }
@@ -314,7 +369,8 @@ impl HostStep {
 }
 
 fn entered(now: &Now<'_>) -> Action {
-    let inlined = now.activation.code().map_or(0, |(image, pc)| image.module.frames_at(pc).len() - 1);
+    let inlined =
+        now.activation.code().map_or(0, |(image, pc)| image.module.frames_at(pc).len() - 1);
     Action::Arrive(Arrival::Stepped { hidden: inlined, changed_frame: true })
 }
 
@@ -325,9 +381,12 @@ fn onward(target: &Target, image: &Image, address: FileAddr, enters_calls: bool)
     let next = FileAddr(address.0 + instruction.length);
     let successors = match instruction.flow {
         Flow::Indirect => Vec::new(),
-        Flow::Branch { target, conditional } => [image.in_file(target)].into_iter().chain(conditional.then_some(next)).collect(),
+        Flow::Branch { target, conditional } => {
+            [image.in_file(target)].into_iter().chain(conditional.then_some(next)).collect()
+        }
         Flow::Continues | Flow::SystemCall | Flow::Call => vec![next],
     };
-    let needs_stop = instruction.flow == Flow::Indirect || instruction.flow == Flow::Call && enters_calls;
+    let needs_stop =
+        instruction.flow == Flow::Indirect || instruction.flow == Flow::Call && enters_calls;
     Some(Onward { successors, needs_stop })
 }

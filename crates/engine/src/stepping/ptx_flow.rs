@@ -66,6 +66,11 @@ impl PtxFlow {
             Control::Branch { to_line, .. } => to_line > line_of(row),
             Control::Call { .. } | Control::Unknown => false,
         };
-        from <= to && self.rows.iter().filter(|row| row.range.end > from && row.range.start < to).all(is_straight)
+        from <= to
+            && self
+                .rows
+                .iter()
+                .filter(|row| row.range.end > from && row.range.start < to)
+                .all(is_straight)
     }
 }

@@ -14,10 +14,14 @@ pub(super) fn promote(operand: Operand) -> Result<Operand> {
     let operand = operand.load()?;
     match operand.scalar()? {
         _ if pointee(&operand.ty).is_some() => invalid("That operator does not take a pointer."),
-        Scalar::Integer { size, .. } if size < 4 || is_narrow_field => operand.convert(&builtin::int()),
+        Scalar::Integer { size, .. } if size < 4 || is_narrow_field => {
+            operand.convert(&builtin::int())
+        }
         Scalar::Integer { size, signed } => match operand.ty.kind() {
             // The values of an enumeration without a stated type fit an `int`.
-            Kind::Enum(all) if size == 4 && all.enumerators.iter().all(|e| e.1 <= i32::MAX.into()) => {
+            Kind::Enum(all)
+                if size == 4 && all.enumerators.iter().all(|e| e.1 <= i32::MAX.into()) =>
+            {
                 operand.convert(&builtin::int())
             }
             _ => operand.convert(&builtin::integer(size.into(), signed)),
@@ -76,9 +80,13 @@ fn apply_to_pointers(operator: Operator, left: Operand, right: Operand) -> Resul
     let stride = |operand: &Operand| pointee(&operand.ty).map(|(target, _)| target.size());
     let op = Op::Apply(operator, Scalar::ADDRESS);
     match (operator, stride(&left), stride(&right)) {
-        (_, Some(0), _) if !operator.compares() => invalid(format!("The size of what {} points to is not known.", left.ty)),
+        (_, Some(0), _) if !operator.compares() => {
+            invalid(format!("The size of what {} points to is not known.", left.ty))
+        }
         (Operator::Add, None, Some(_)) => apply_to_pointers(operator, right, left),
-        (Operator::Add | Operator::Subtract, Some(size), None) => Ok(left.then(scaled(right, size)?).then([op])),
+        (Operator::Add | Operator::Subtract, Some(size), None) => {
+            Ok(left.then(scaled(right, size)?).then([op]))
+        }
         (Operator::Subtract, Some(size), Some(other)) if size == other => {
             let right = right.convert(&left.ty)?;
             let divide = [
@@ -101,7 +109,9 @@ fn apply_to_pointers(operator: Operator, left: Operand, right: Operand) -> Resul
 pub(super) fn choose(test: Operand, then: Operand, otherwise: Operand) -> Result<Operand> {
     let (then, otherwise) = (decayed(then)?, decayed(otherwise)?);
     let (then, otherwise) = match (then.form, otherwise.form) {
-        (Form::Object(a), Form::Object(b)) if a == b && same(&then.ty, &otherwise.ty) => (then, otherwise),
+        (Form::Object(a), Form::Object(b)) if a == b && same(&then.ty, &otherwise.ty) => {
+            (then, otherwise)
+        }
         _ if pointee(&then.ty).is_some() || same(&then.ty, &otherwise.ty) => {
             let otherwise = otherwise.convert(&then.ty)?;
             (then.load()?, otherwise)
@@ -119,7 +129,10 @@ pub(super) fn assign(left: Operand, operator: Option<Operator>, right: Operand) 
     }
     let Some(scalar) = Scalar::of(&left.ty) else {
         if operator.is_some() || !same(&left.ty, &right.ty) {
-            return invalid(format!("A value of type {} can't be assigned to {}.", right.ty, left.ty));
+            return invalid(format!(
+                "A value of type {} can't be assigned to {}.",
+                right.ty, left.ty
+            ));
         }
         let size = left.ty.size();
         return Ok(right.after(left.code).then([Op::Copy { size }]));

@@ -21,9 +21,8 @@ pub(super) fn select(object: Operand, name: &str) -> Result<Operand> {
         Kind::Record(record) if record.members()?.is_none() => {
             invalid(format!("The type {ty} is only declared here, so its members are not known."))
         }
-        Kind::Record(_) => {
-            find(object, name)?.ok_or_else(|| Error::Invalid(format!("There is no member named {name}.")))
-        }
+        Kind::Record(_) => find(object, name)?
+            .ok_or_else(|| Error::Invalid(format!("There is no member named {name}."))),
         _ => invalid(format!("A value of type {ty} has no members.")),
     }
 }
@@ -54,14 +53,16 @@ fn path_to(ty: &Type, is_wanted: &dyn Fn(&Member) -> bool) -> Result<Option<Vec<
         match members.iter().find(|member| is_wanted(member)) {
             Some(member) => found.push(extended(member)),
             None => {
-                let inner = members.iter().filter(|member| member.is_base || member.name.is_empty());
+                let inner =
+                    members.iter().filter(|member| member.is_base || member.name.is_empty());
                 queue.extend(inner.map(|member| (member.ty.clone(), extended(member))));
             }
         }
     }
     // Paths through one virtual base lead to the same member.
     let route = |path: &Vec<Member>| -> Vec<String> {
-        let shared = path.iter().rposition(|m| matches!(m.position, MemberPosition::Virtual { .. }));
+        let shared =
+            path.iter().rposition(|m| matches!(m.position, MemberPosition::Virtual { .. }));
         path[shared.unwrap_or(0)..].iter().map(|member| member.name.clone()).collect()
     };
     match &found[..] {
@@ -78,7 +79,9 @@ fn follow(object: Operand, path: &[Member]) -> Operand {
         match member.position {
             MemberPosition::Bytes(offset) => object.then([Op::Number(offset.into()), Op::Advance]),
             MemberPosition::Virtual { slot } => object.then([Op::VirtualBase { slot }]),
-            MemberPosition::Bits { offset, width } => Operand { form: Form::Bits(BitField { offset, width }), ..object },
+            MemberPosition::Bits { offset, width } => {
+                Operand { form: Form::Bits(BitField { offset, width }), ..object }
+            }
         }
     })
 }
@@ -87,7 +90,12 @@ fn path_to_base(derived: &Type, base: &Type) -> Result<Option<Vec<Member>>> {
     path_to(derived, &|member| member.is_base && same(&member.ty, base))
 }
 
-pub(super) fn cast(operand: Operand, ty: &Type, named: Option<Space>, reinterprets: bool) -> Result<Operand> {
+pub(super) fn cast(
+    operand: Operand,
+    ty: &Type,
+    named: Option<Space>,
+    reinterprets: bool,
+) -> Result<Operand> {
     match ty.kind() {
         Kind::Reference { target, space, .. } => {
             cast(operand.address()?, &target.pointer_in(*space), named, reinterprets)?.dereference()
@@ -99,11 +107,18 @@ pub(super) fn cast(operand: Operand, ty: &Type, named: Option<Space>, reinterpre
         },
         Kind::Pointer { target, space } => {
             let operand = operand.load()?;
-            let Some((source, source_space)) = pointee(&operand.ty) else { return operand.convert(ty) };
+            let Some((source, source_space)) = pointee(&operand.ty) else {
+                return operand.convert(ty);
+            };
             // A pointer stays in its address space unless the cast names another.
-            let ty = if named.is_some() || *space == source_space { ty.clone() } else { target.pointer_in(source_space) };
+            let ty = if named.is_some() || *space == source_space {
+                ty.clone()
+            } else {
+                target.pointer_in(source_space)
+            };
             let source = source.clone();
-            let moved = if reinterprets { operand } else { move_in_hierarchy(operand, &source, target)? };
+            let moved =
+                if reinterprets { operand } else { move_in_hierarchy(operand, &source, target)? };
             Ok(Operand { ty, ..moved })
         }
         _ => operand.convert(ty),

@@ -34,8 +34,13 @@ impl Operand {
     }
 
     pub fn known(value: &Value) -> Self {
-        let space = if let Place::Memory(address) = value.place { address.space } else { Space::Generic };
-        Self { code: vec![Op::Object(value.place.clone())], ty: value.ty.clone(), form: Form::Object(space) }
+        let space =
+            if let Place::Memory(address) = value.place { address.space } else { Space::Generic };
+        Self {
+            code: vec![Op::Object(value.place.clone())],
+            ty: value.ty.clone(),
+            form: Form::Object(space),
+        }
     }
 
     pub fn then(mut self, code: impl IntoIterator<Item = Op>) -> Self {
@@ -98,11 +103,14 @@ impl Operand {
             return Ok(Self { ty: ty.clone(), ..self.truth()? });
         }
         let number = self.load()?;
-        let refused = || invalid(format!("A value of type {} can't be converted to {ty}.", number.ty));
+        let refused =
+            || invalid(format!("A value of type {} can't be converted to {ty}.", number.ty));
         let (from, Some(to)) = (number.scalar()?, Scalar::of(ty)) else { return refused() };
         match (pointee(&number.ty), pointee(ty), from, to) {
             (Some((_, from)), Some((_, to)), ..) if from != to => return refused(),
-            (Some(_), _, _, Scalar::Float(_)) | (_, Some(_), Scalar::Float(_), _) => return refused(),
+            (Some(_), _, _, Scalar::Float(_)) | (_, Some(_), Scalar::Float(_), _) => {
+                return refused();
+            }
             _ => {}
         }
         Ok(Self { ty: ty.clone(), ..number.then((from != to).then_some(Op::Convert(from, to))) })
@@ -120,7 +128,9 @@ impl Operand {
             return Ok(Self { ty: element.clone(), ..self });
         }
         let (ty, space) = match pointee(&self.ty) {
-            Some((target, space)) if !matches!(target.kind(), Kind::Void) => (target.clone(), space),
+            Some((target, space)) if !matches!(target.kind(), Kind::Void) => {
+                (target.clone(), space)
+            }
             _ => return invalid("Attempt to take contents of a non-pointer value."),
         };
         Ok(Self { ty, form: Form::Object(space), ..self.load()?.then([Op::Dereference(space)]) })

@@ -163,7 +163,8 @@ impl Api {
     /// Loads the driver's library, and introduces us to our own copy of it.
     pub fn load(path: &Path, highest: Option<Version>) -> Result<Self> {
         let failed = |error: libloading::Error| {
-            let cause = std::error::Error::source(&error).map_or(error.to_string(), |s| s.to_string());
+            let cause =
+                std::error::Error::source(&error).map_or(error.to_string(), |s| s.to_string());
             Error::Other(format!("the driver's library is unusable: {cause}"))
         };
         type GetVersion = unsafe extern "C" fn(*mut u32, *mut u32, *mut u32) -> u32;
@@ -177,7 +178,10 @@ impl Api {
             codes::check("cudbgGetAPIVersion", get_version(&mut own.0, &mut own.1, &mut own.2))?;
             let version = own.min(highest.unwrap_or(KNOWN));
             if version < OLDEST {
-                return Err(Error::Other(format!("the driver's debugger interface is {}.{}, and the oldest supported is 9.0", version.0, version.1)));
+                return Err(Error::Other(format!(
+                    "the driver's debugger interface is {}.{}, and the oldest supported is 9.0",
+                    version.0, version.1
+                )));
             }
             for (name, value) in client_variables(version) {
                 library.get::<*mut u32>(name).map_err(failed)?.write_volatile(value);
@@ -196,7 +200,13 @@ impl Api {
             *slot = Some(listener);
         }
         // SAFETY: the slot takes a function of that type.
-        unsafe { self.call(73, "set_notify_new_event_callback", &[notify as extern "C" fn(_) as usize as u64]) }
+        unsafe {
+            self.call(
+                73,
+                "set_notify_new_event_callback",
+                &[notify as extern "C" fn(_) as usize as u64],
+            )
+        }
     }
 
     /// # Safety
@@ -222,7 +232,11 @@ impl Api {
 
 /// What both our copy of the library and the program's must be told.
 pub(super) fn client_variables(version: Version) -> [(&'static str, u32); 3] {
-    [("cudbgApiClientPid", std::process::id()), ("cudbgApiClientRevision", version.2), ("cudbgSessionId", 0)]
+    [
+        ("cudbgApiClientPid", std::process::id()),
+        ("cudbgApiClientRevision", version.2),
+        ("cudbgSessionId", 0),
+    ]
 }
 
 /// Calls a function that has one result.
@@ -232,7 +246,10 @@ pub(super) fn get<T: Default>(call: impl FnOnce(&mut T) -> Result<()>) -> Result
 }
 
 /// Calls a function that fills a struct, and reads that.
-pub(super) fn get_struct<T>(call: impl FnOnce(&mut Struct) -> Result<()>, read: impl FnOnce(Record<'_>) -> T) -> Result<T> {
+pub(super) fn get_struct<T>(
+    call: impl FnOnce(&mut Struct) -> Result<()>,
+    read: impl FnOnce(Record<'_>) -> T,
+) -> Result<T> {
     #[repr(align(8))]
     struct Aligned(Struct);
     let mut bytes = Aligned([0; STRUCT_BYTES]);

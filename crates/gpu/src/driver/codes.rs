@@ -22,9 +22,13 @@ pub(super) fn check(call: &'static str, code: u32) -> Result<()> {
         SUSPENDED_DEVICE => "the GPU is halted",
         RUNNING_DEVICE => "the GPU is running",
         0x13 | 0x20 => "the driver's parts are of different versions; reinstall it and reboot",
-        0x14 => "the driver could not start its debugger; check that libcudadebugger is installed, and on a Jetson that you are in the group `debug`",
+        0x14 => {
+            "the driver could not start its debugger; check that libcudadebugger is installed, and on a Jetson that you are in the group `debug`"
+        }
         0x15 => "the kernel has ended",
-        SOME_DEVICES_WATCHDOGGED | 0x18 => "the GPU drives a display and can't be halted; use another GPU, or stop the desktop",
+        SOME_DEVICES_WATCHDOGGED | 0x18 => {
+            "the GPU drives a display and can't be halted; use another GPU, or stop the desktop"
+        }
         0x1c => "the link to the program's driver broke",
         0x1d => "the CUDA context is gone",
         0x24 => "a CUDA_ environment variable has a bad value",

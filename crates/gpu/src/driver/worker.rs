@@ -30,7 +30,13 @@ impl Worker {
         };
         let thread = std::thread::Builder::new().name("driver".to_owned()).stack_size(8 << 20);
         thread.spawn(work).map_err(|error| Error::Other(error.to_string()))?;
-        Ok(Self { jobs, started: Cell::new(0), finished: Arc::default(), doing: Cell::new(""), interrupted })
+        Ok(Self {
+            jobs,
+            started: Cell::new(0),
+            finished: Arc::default(),
+            doing: Cell::new(""),
+            interrupted,
+        })
     }
 
     pub fn is_busy(&self) -> bool {
@@ -61,7 +67,11 @@ impl Worker {
         Ok(receiver)
     }
 
-    pub fn call<T: Send + 'static>(&self, doing: &'static str, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub fn call<T: Send + 'static>(
+        &self,
+        doing: &'static str,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.call_within(DEADLINE, doing, job)
     }
 

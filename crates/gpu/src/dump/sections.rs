@@ -86,7 +86,8 @@ impl Sections {
         }
         let file = unpacked(File::open(path).map_err(failure)?)?;
         let (size, data) = (file.metadata().map_err(failure)?.len(), ReadCache::new(&file));
-        let header = FileHeader64::<LE>::parse(&data).map_err(|_| failure("it is not a GPU core dump"))?;
+        let header =
+            FileHeader64::<LE>::parse(&data).map_err(|_| failure("it is not a GPU core dump"))?;
         if header.e_type(LE) != elf::ET_CORE {
             return Err(failure("it is not a core dump"));
         }
@@ -164,7 +165,8 @@ fn unpacked(file: File) -> Result<File> {
     if file.read_exact_at(&mut magic, 0).is_err() || magic != GZIP_MAGIC {
         return Ok(file);
     }
-    let mut copy = tempfile::tempfile().map_err(|error| failure(format!("no temporary file to unpack it in: {error}")))?;
+    let mut copy = tempfile::tempfile()
+        .map_err(|error| failure(format!("no temporary file to unpack it in: {error}")))?;
     let mut decoder = flate2::read::MultiGzDecoder::new(file).take(MAX_UNPACKED_BYTES);
     match std::io::copy(&mut decoder, &mut copy) {
         Ok(MAX_UNPACKED_BYTES) => Err(failure("it unpacks to more than 256 GiB")),

@@ -3,7 +3,9 @@ use std::mem::offset_of;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Mnemonic};
 use libc::{user_fpregs_struct, user_regs_struct as General};
 
-use super::{Cpu, Flow, Instruction, RegisterNumber, RegisterPlace, Registers, ResultPart, ResultPlace};
+use super::{
+    Cpu, Flow, Instruction, RegisterNumber, RegisterPlace, Registers, ResultPart, ResultPlace,
+};
 
 pub struct X86_64;
 
@@ -60,7 +62,11 @@ impl Cpu for X86_64 {
         };
         let wide = |first: usize, index: RegisterNumber| {
             let at = first + 16 * usize::from(index);
-            RegisterPlace { set: libc::NT_FPREGSET, set_size: size_of::<user_fpregs_struct>(), bytes: at..at + 16 }
+            RegisterPlace {
+                set: libc::NT_FPREGSET,
+                set_size: size_of::<user_fpregs_struct>(),
+                bytes: at..at + 16,
+            }
         };
         Some(match register {
             ..XMM0 => general(GENERAL_OFFSETS[usize::from(register)]),
@@ -78,7 +84,8 @@ impl Cpu for X86_64 {
 
     fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         let instruction = Some(decode(bytes, address)).filter(|decoded| !decoded.is_invalid())?;
-        let branch = |conditional| Flow::Branch { target: instruction.near_branch_target(), conditional };
+        let branch =
+            |conditional| Flow::Branch { target: instruction.near_branch_target(), conditional };
         let flow = match instruction.flow_control() {
             _ if instruction.mnemonic() == Mnemonic::Syscall => Flow::SystemCall,
             FlowControl::UnconditionalBranch => branch(false),
@@ -124,7 +131,8 @@ impl Cpu for X86_64 {
         }
         let (mut integers, mut floats) = ([RAX, RDX].into_iter(), [XMM0, XMM0 + 1].into_iter());
         let register_for = |start: u64| {
-            let mut within = parts.iter().filter(|p| p.offset < start + 8 && start < p.offset + p.size);
+            let mut within =
+                parts.iter().filter(|p| p.offset < start + 8 && start < p.offset + p.size);
             let pool = if within.all(|part| part.is_float) { &mut floats } else { &mut integers };
             Some((pool.next()?, (size - start).min(8) as usize))
         };

@@ -22,7 +22,8 @@ impl Process {
 
     /// Lets all threads run, except those with an event that has yet to be taken.
     pub fn resume(&mut self) {
-        let leaving: Vec<Tid> = self.threads.keys().copied().filter(|&tid| self.must_leave_trap(tid)).collect();
+        let leaving: Vec<Tid> =
+            self.threads.keys().copied().filter(|&tid| self.must_leave_trap(tid)).collect();
         for tid in leaving {
             self.step_alone(tid, false);
         }
@@ -35,7 +36,8 @@ impl Process {
     /// Runs one instruction of a thread, and reports [`Event::Stepped`]. The other threads stay
     /// stopped, unless the instruction may wait for them.
     pub fn step(&mut self, tid: Tid) {
-        let is_waiting = self.registers(tid).is_ok_and(|registers| Native::is_in_system_call(&registers));
+        let is_waiting =
+            self.registers(tid).is_ok_and(|registers| Native::is_in_system_call(&registers));
         if !is_waiting && !self.is_at_system_call(tid) {
             if self.step_alone(tid, true) {
                 return;
@@ -86,12 +88,17 @@ impl Process {
             let _ = sys::set_signal_mask(tid, mask | signals::asynchronous_mask());
         }
         thread.step = Some(Step { how, is_reported, saved_mask });
-        self.events.retain(|event| !matches!(event, Event::Breakpoint { tid: own, .. } if *own == tid));
+        self.events
+            .retain(|event| !matches!(event, Event::Breakpoint { tid: own, .. } if *own == tid));
         self.memory.lift(pc);
         let mut came_back = true;
-        while came_back && !self.has_exited && self.threads.get(&tid).is_some_and(|t| t.step.is_some()) {
+        while came_back
+            && !self.has_exited
+            && self.threads.get(&tid).is_some_and(|t| t.step.is_some())
+        {
             self.run(tid);
-            came_back = self.wait_until(|process| process.threads.get(&tid).is_none_or(|t| !t.is_running));
+            came_back =
+                self.wait_until(|process| process.threads.get(&tid).is_none_or(|t| !t.is_running));
         }
         self.memory.restore(pc);
         came_back && self.threads.contains_key(&tid)
@@ -99,7 +106,9 @@ impl Process {
 
     pub(super) fn continue_if_running(&mut self, tid: Tid) {
         let is_its_own = |event: &Event| match *event {
-            Event::Breakpoint { tid: own, .. } | Event::Stepped { tid: own } | Event::Signal { tid: own, .. } => own == tid,
+            Event::Breakpoint { tid: own, .. }
+            | Event::Stepped { tid: own }
+            | Event::Signal { tid: own, .. } => own == tid,
             Event::Exec | Event::Exited(_) => true,
         };
         if self.is_running && !self.events.iter().any(is_its_own) {

@@ -45,7 +45,11 @@ impl Process {
                 self.vfork_parent = None;
                 self.memory.restore_all();
             }
-            Status::Event(kind @ (libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK)) => {
+            Status::Event(
+                kind @ (libc::PTRACE_EVENT_CLONE
+                | libc::PTRACE_EVENT_FORK
+                | libc::PTRACE_EVENT_VFORK),
+            ) => {
                 if let Ok(child) = sys::event_message(tid) {
                     self.adopt(tid, child as Tid, kind == libc::PTRACE_EVENT_VFORK);
                 }
@@ -80,7 +84,10 @@ impl Process {
         if Path::new(&format!("/proc/{}/task/{child}", self.pid)).exists() {
             self.threads_seen += 1;
             let is_running = !self.unclaimed.remove(&child);
-            self.threads.insert(child, Thread { number: self.threads_seen, is_running, ..Thread::default() });
+            self.threads.insert(
+                child,
+                Thread { number: self.threads_seen, is_running, ..Thread::default() },
+            );
             return self.continue_if_running(child);
         }
         // Child processes are not debugged, and a trap would kill them.
@@ -135,7 +142,9 @@ impl Process {
 
     /// Returns whether the SIGTRAP was of our making.
     fn absorb_trap(&mut self, tid: Tid) -> bool {
-        let (Ok(code), Ok(registers)) = (sys::signal_code(tid), self.registers(tid)) else { return true };
+        let (Ok(code), Ok(registers)) = (sys::signal_code(tid), self.registers(tid)) else {
+            return true;
+        };
         let was_sent = code <= 0;
         if was_sent {
             return false;

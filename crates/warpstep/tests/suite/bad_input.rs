@@ -10,7 +10,9 @@ const STILL_WORKS: &str = "> print 6 * 7\n$[..] = 42";
 
 fn core(name: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
-    flate2::read::GzDecoder::new(std::fs::File::open(programs().join(name)).unwrap()).read_to_end(&mut bytes).unwrap();
+    flate2::read::GzDecoder::new(std::fs::File::open(programs().join(name)).unwrap())
+        .read_to_end(&mut bytes)
+        .unwrap();
     bytes
 }
 

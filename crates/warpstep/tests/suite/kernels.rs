@@ -303,7 +303,7 @@ tests! {
             > print managed + geo::counter + scale
             $8 = 10.5
             > continue
-            result 5000001153.75
+            result 5000001035.00
         ");
     }
 
@@ -318,7 +318,7 @@ tests! {
             > set var shape.flags = 10, history[1] = 200, board[3] = 19, dynamic[3] = 4.5
             > set var managed = 8, geo::counter = 4, scale = 1.5, *pinned = 43
             > continue
-            result 1273.50
+            result 1275.50
         ");
     }
 
@@ -336,7 +336,7 @@ tests! {
             > print out[66]
             $1 = -15485
             > cuda thread 35
-            > next 2
+            > next
             = 45
             > step 3
             weigh (particle=..., id=99, trap=false) at frames.cu:29
@@ -405,7 +405,8 @@ tests! {
             id = 77
             target = 0x1000
             > continue
-            [..]cudaErrorIllegalAddress
+            Program terminated with signal CUDA_EXCEPTION_14, Warp Illegal Address.
+            ! finished
             > run misaligned
             CUDA Exception: Warp Misaligned Address (CUDA_EXCEPTION_6)
             = 15
@@ -419,7 +420,7 @@ tests! {
             > print id
             $2 = 99
             > continue
-            [..]cudaErrorAssert
+            Program terminated with signal CUDA_EXCEPTION_12, Warp Assert.
         ");
     }
 
@@ -449,8 +450,8 @@ tests! {
             > run
             CUDA thread received signal SIGTRAP, Trace/breakpoint trap.
             #1 0x[..] in descend (depth=0, seed=37, trap=true) at frames.cu:22
-            > kill
-            [Inferior 1 (process [..]) killed]
+            > continue
+            ! total
         ");
     }
 

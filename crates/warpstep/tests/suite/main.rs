@@ -25,9 +25,13 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 fn gpu_count() -> usize {
-    let listing = std::process::Command::new("nvidia-smi").arg("-L").output().map(|output| output.stdout);
+    let listing =
+        std::process::Command::new("nvidia-smi").arg("-L").output().map(|output| output.stdout);
     let is_jetson = std::path::Path::new("/etc/nv_tegra_release").exists();
-    let listed = String::from_utf8_lossy(&listing.unwrap_or_default()).lines().filter(|line| line.starts_with("GPU ")).count();
+    let listed = String::from_utf8_lossy(&listing.unwrap_or_default())
+        .lines()
+        .filter(|line| line.starts_with("GPU "))
+        .count();
     listed.max(is_jetson.into())
 }
 
@@ -47,14 +51,19 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     for (group, tests, needed) in groups {
         if gpus < needed && !arguments.list {
-            println!("Skipping {} tests that need {needed} GPU(s): this machine has {gpus}.", tests.len());
+            println!(
+                "Skipping {} tests that need {needed} GPU(s): this machine has {gpus}.",
+                tests.len()
+            );
         }
         for &(name, test) in tests {
             let run = move || {
                 test();
                 Ok(())
             };
-            trials.push(Trial::test(format!("{group}::{name}"), run).with_ignored_flag(gpus < needed));
+            trials.push(
+                Trial::test(format!("{group}::{name}"), run).with_ignored_flag(gpus < needed),
+            );
         }
     }
     // A halted GPU holds up every other program on it.

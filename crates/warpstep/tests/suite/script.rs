@@ -29,10 +29,15 @@ pub fn start_with(arguments: &str, environment: &[(&str, &str)]) -> Session {
 }
 
 fn line_of(marker: &str) -> String {
-    let is_source = |path: &std::path::PathBuf| path.extension().is_some_and(|it| it == "c" || it == "cpp" || it == "cu");
-    let sources = programs().read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(is_source);
+    let is_source = |path: &std::path::PathBuf| {
+        path.extension().is_some_and(|it| it == "c" || it == "cpp" || it == "cu")
+    };
+    let sources =
+        programs().read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(is_source);
     let comment = format!("// {marker}");
-    let found = sources.filter_map(|path| std::fs::read_to_string(path).unwrap().lines().position(|line| line.ends_with(&comment)));
+    let found = sources.filter_map(|path| {
+        std::fs::read_to_string(path).unwrap().lines().position(|line| line.ends_with(&comment))
+    });
     let found: Vec<_> = found.collect();
     assert_eq!(found.len(), 1, "the marker {marker} must be in exactly one source");
     (found[0] + 1).to_string()
@@ -57,10 +62,15 @@ impl Session {
             }
             let pattern = match line.strip_prefix("= ") {
                 Some(number) => format!("(0x[0-9a-f]+ )?{number} .*"),
-                None => line.split("[..]").map(|part| regex::escape(&squeezed(part))).collect::<Vec<_>>().join(".*"),
+                None => line
+                    .split("[..]")
+                    .map(|part| regex::escape(&squeezed(part)))
+                    .collect::<Vec<_>>()
+                    .join(".*"),
             };
             let pattern = Regex::new(&format!("^{pattern}$")).unwrap();
-            let at = answer.lines().skip(checked).position(|own| pattern.is_match(squeezed(own).trim()));
+            let at =
+                answer.lines().skip(checked).position(|own| pattern.is_match(squeezed(own).trim()));
             checked += 1 + at.unwrap_or_else(|| panic!("missing {line:?}\n{}", self.log));
         }
     }

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 /// Only a debugger that hangs takes this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(25);
 pub const PROMPT: &str = "(warpstep) ";
 
 /// In the hardware bundle everything lies beside the running binary.
@@ -16,12 +16,14 @@ fn bundled(name: &str) -> Option<PathBuf> {
 }
 
 pub fn programs() -> PathBuf {
-    let folder = bundled("programs").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/programs"));
+    let folder = bundled("programs")
+        .unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/programs"));
     folder.canonicalize().expect("the test programs are missing; `cargo xtask test` builds them")
 }
 
 pub fn warpstep() -> Command {
-    let mut command = Command::new(bundled("warpstep").unwrap_or(env!("CARGO_BIN_EXE_warpstep").into()));
+    let mut command =
+        Command::new(bundled("warpstep").unwrap_or(env!("CARGO_BIN_EXE_warpstep").into()));
     command.current_dir(programs());
     command
 }
@@ -32,6 +34,7 @@ pub struct Session {
     output: Receiver<Vec<u8>>,
     unread: Vec<u8>,
     prompt: &'static str,
+    pub patience: Duration,
     /// Everything so far, for the message of a failure.
     pub log: String,
 }
@@ -40,12 +43,22 @@ impl Session {
     /// Standard output and standard error come as one stream.
     pub fn over_pipes(mut command: Command, prompt: &'static str) -> Self {
         let (reader, writer) = std::io::pipe().unwrap();
-        let mut child = command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone().unwrap())
+            .stderr(writer)
+            .spawn()
+            .unwrap();
         let input = child.stdin.take().unwrap();
         Self::new(child, input, reader, prompt)
     }
 
-    pub fn new(child: Child, input: impl Write + 'static, mut reader: impl Read + Send + 'static, prompt: &'static str) -> Self {
+    pub fn new(
+        child: Child,
+        input: impl Write + 'static,
+        mut reader: impl Read + Send + 'static,
+        prompt: &'static str,
+    ) -> Self {
         let (sender, output) = channel();
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
@@ -53,7 +66,15 @@ impl Session {
                 let _ = sender.send(buffer[..count].to_vec());
             }
         });
-        Self { child, input: Box::new(input), output, unread: Vec::new(), prompt, log: String::new() }
+        Self {
+            child,
+            input: Box::new(input),
+            output,
+            unread: Vec::new(),
+            prompt,
+            patience: PATIENCE,
+            log: String::new(),
+        }
     }
 
     pub fn type_in(&mut self, text: &str) {
@@ -64,15 +85,21 @@ impl Session {
     /// What comes before the text.
     pub fn wait_for(&mut self, text: &str) -> String {
         loop {
-            if let Some(at) = self.unread.windows(text.len()).position(|window| window == text.as_bytes()) {
+            if let Some(at) =
+                self.unread.windows(text.len()).position(|window| window == text.as_bytes())
+            {
                 let before = String::from_utf8_lossy(&self.unread[..at]).into_owned();
                 self.unread.drain(..at + text.len());
                 self.log += &format!("{before}{text}");
                 return before;
             }
-            match self.output.recv_timeout(PATIENCE) {
+            match self.output.recv_timeout(self.patience) {
                 Ok(bytes) => self.unread.extend(bytes),
-                Err(error) => panic!("waiting for {text:?}: {error}\n{}{}", self.log, String::from_utf8_lossy(&self.unread)),
+                Err(error) => panic!(
+                    "waiting for {text:?}: {error}\n{}{}",
+                    self.log,
+                    String::from_utf8_lossy(&self.unread)
+                ),
             }
         }
     }
