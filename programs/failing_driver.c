@@ -12,13 +12,15 @@ static int initialize(void) {
   return 0x14;
 }
 
+static int finalize(void) { return 0; }
+
 int cudbgGetAPIVersion(unsigned *major, unsigned *minor, unsigned *revision) {
   *major = 13, *minor = 0, *revision = 163;
   return 0;
 }
 
 int cudbgGetAPI(unsigned major, unsigned minor, unsigned revision, void ***api) {
-  static void *table[256] = {initialize};
+  static void *table[256] = {initialize, finalize};
   *api = table;
   return 0;
 }

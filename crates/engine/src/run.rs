@@ -222,6 +222,7 @@ impl Engine {
             .hooks
             .driver
             .iter()
+            .chain(&self.target.hooks.exit)
             .copied()
             .chain(self.target.hooks.loader.map(|(hook, _)| hook));
         let mut wanted: BTreeSet<u64> = users.chain(hooks).collect();

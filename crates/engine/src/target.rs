@@ -40,6 +40,8 @@ pub(crate) struct Hooks {
     /// Where the driver starts up; empty once the GPU debugger has been tried.
     pub driver: Vec<u64>,
     pub has_tried_driver: bool,
+    /// The C library's `exit`, once the GPU debugger runs: the last chance to find a fault.
+    pub exit: Vec<u64>,
     pub interpreter: Option<Rc<Image>>,
     /// Libraries that the user has been warned of.
     pub unreadable: std::collections::HashSet<PathBuf>,

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod codes;
 mod device_info;
+mod state;
 mod warps;
 mod worker;
 
@@ -11,30 +12,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use api::{Api, Version, get, get_struct};
 use protocol::Device;
+use state::State;
 use worker::Worker;
 
-use crate::record::Record;
 use crate::{
-    Advance, Error, Event, Gpu, LANES, LaneId, Module, Register, Result, Snapshot, Space, Warp,
-    WarpId,
+    Advance, Error, Event, Gpu, LANES, LaneId, Register, Result, Snapshot, Space, Warp, WarpId,
 };
 
 /// The program must be stopped at one of these for [`Driver::start`].
 pub const START_FUNCTIONS: [&str; 2] = ["cudbgPreInit", "cuInit"];
 /// Set it to `MAJOR.MINOR.REVISION` to treat the driver as that older one.
 const VERSION_VARIABLE: &str = "WARPSTEP_DEBUGGER_API";
+const LISTENING_PATIENCE: Duration = Duration::from_millis(200);
 const FINALIZE_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Stops come as events; faults count even if their warps exit; no context pushes and pops;
+/// Functions load lazily; stops come as events; faults count even if their warps exit; no context pushes and pops;
 /// device `printf` is flushed at each stop.
-const CAPABILITIES: u32 = 1 << 1 | 1 << 2 | 1 << 3 | 1 << 6;
-const DEFER_LAUNCH_NOTICES: u32 = 1;
-const RELOCATED_IMAGE: u32 = 1;
+const CAPABILITIES: u32 = 1 | 1 << 1 | 1 << 2 | 1 << 3 | 1 << 6;
 const CURRENT_ADDRESS: u32 = 1;
 
 /// How the driver reaches its owner.
@@ -50,11 +49,10 @@ pub struct Driver {
     worker: Worker,
     wake: Arc<dyn Fn() + Send + Sync>,
     has_news: Arc<AtomicBool>,
-    /// The device of each context. Other devices have nothing to halt.
-    contexts: BTreeMap<u64, u32>,
     /// Where each breakpoint really is: older GPUs can't break on their scheduling words.
     breakpoints: BTreeMap<(u32, u64), u64>,
-    known: Arc<Mutex<BTreeMap<u32, device_info::Known>>>,
+    /// Only the worker locks it, since a stuck call would keep it locked.
+    state: Arc<Mutex<State>>,
     advance: Option<Advancing>,
 }
 
@@ -63,12 +61,6 @@ struct Advancing {
     is_over: Arc<AtomicBool>,
     /// Returns the breakpoints that `cut_short` has set.
     cutter: Option<std::thread::JoinHandle<Vec<(u32, u64)>>>,
-}
-
-enum Notice {
-    Context { handle: u64, device: Option<u32> },
-    Halted { faulted_devices: u64 },
-    Event(Event),
 }
 
 impl Driver {
@@ -92,31 +84,38 @@ impl Driver {
         if let Some((name, _)) = variables.find(|&(name, value)| !set_in_program(name, value)) {
             return Err(Error::Other(format!("the program's driver library has no {name}")));
         }
-        let has_news = Arc::new(AtomicBool::new(false));
-        let (own, news, wake) = (api.clone(), has_news.clone(), hooks.wake.clone());
-        let started = worker.call("starting", move || {
-            codes::allow(own.initialize(), &[codes::SOME_DEVICES_WATCHDOGGED])?;
-            own.listen(Box::new(move || {
-                news.store(true, Ordering::SeqCst);
-                wake();
-            }))
-        });
-        if let Err(error) = started {
-            // Else the program would wait for a debugger that never answers.
-            set_in_program("cudbgIpcFlag", 0);
-            return Err(error);
+        let (breakpoints, state, has_news) = Default::default();
+        let driver =
+            Self { api, worker, wake: hooks.wake, has_news, breakpoints, state, advance: None };
+        // Else the program would wait for a debugger that never answers.
+        driver.connect().inspect_err(|_| _ = set_in_program("cudbgIpcFlag", 0))?;
+        Ok(driver)
+    }
+
+    fn connect(&self) -> Result<()> {
+        let (has_news, wake) = (self.has_news.clone(), self.wake.clone());
+        let announce = move || {
+            has_news.store(true, Ordering::SeqCst);
+            wake();
+        };
+        let listener = Box::new(announce.clone());
+        let initialize =
+            |api: &Api| codes::allow(api.initialize(), &[codes::SOME_DEVICES_WATCHDOGGED]);
+        if self.api.version.0 < 12 {
+            return self
+                .call("starting", move |api| initialize(api).and_then(|()| api.listen(listener)));
         }
-        let (contexts, breakpoints, known) = Default::default();
-        Ok(Self {
-            api,
-            worker,
-            wake: hooks.wake,
-            has_news,
-            contexts,
-            breakpoints,
-            known,
-            advance: None,
-        })
+        // Whether it can start must be known while the program still waits. But the program is
+        // not listening yet, and the driver would look again only after half a second. So it is
+        // started twice, the second time, which is quick, once the program has been let go.
+        self.call("starting", move |api| initialize(api).and_then(|()| api.finalize()))?;
+        let (api, state) = (self.api.clone(), self.state.clone());
+        self.worker.post(move || {
+            wait_for_program();
+            lock(&state).failure = initialize(&api).and_then(|()| api.listen(listener)).err();
+            announce();
+        });
+        Ok(())
     }
 
     fn call<T: Send + 'static>(
@@ -128,8 +127,13 @@ impl Driver {
         self.worker.call(doing, move || job(&api))
     }
 
-    fn devices_in_use(&self) -> BTreeSet<u32> {
-        self.contexts.values().copied().collect()
+    fn call_with_state<T: Send + 'static>(
+        &self,
+        doing: &'static str,
+        job: impl FnOnce(&Api, &mut State) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let state = self.state.clone();
+        self.call(doing, move |api| job(api, &mut lock(&state)))
     }
 
     /// Shows lanes at a moved breakpoint as being where it was asked for.
@@ -159,64 +163,28 @@ impl Driver {
     }
 }
 
+/// Only for speed, so a driver that listens elsewhere merely costs the wait.
+fn wait_for_program() {
+    let (socket, start) = (format!("@nv_target_process_{}_", std::process::id()), Instant::now());
+    let is_listening = || {
+        std::fs::read("/proc/net/unix")
+            .is_ok_and(|all| String::from_utf8_lossy(&all).contains(&socket))
+    };
+    while !is_listening() && start.elapsed() < LISTENING_PATIENCE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn version_limit() -> Result<Option<Version>> {
     let Ok(text) = std::env::var(VERSION_VARIABLE) else { return Ok(None) };
     match text.split('.').map(str::parse).collect::<Vec<_>>()[..] {
         [Ok(major), Ok(minor), Ok(revision)] => Ok(Some((major, minor, revision))),
         _ => Err(Error::Other(format!("{VERSION_VARIABLE} is not MAJOR.MINOR.REVISION"))),
     }
-}
-
-fn drain(api: &Api) -> Result<Vec<Notice>> {
-    let (mut notices, mut was_empty) = (Vec::new(), true);
-    for queue in [0, 1] {
-        loop {
-            let next = |event: &mut _| {
-                codes::allow(api.get_next_event(queue, event), &[codes::NO_EVENT_AVAILABLE])
-            };
-            let (kind, notice) = get_struct(next, |event| (event.u32(0), notice(api, event)))?;
-            if kind == 0 {
-                break;
-            }
-            tracing::debug!(kind, queue, "driver event");
-            was_empty = false;
-            notices.extend(notice?);
-        }
-    }
-    // Older drivers announce a stop by a call with no event, which may have merged with others.
-    if api.version.0 < 12 || was_empty && api.version < (12, 4, 0) {
-        notices.push(Notice::Event(Event::Attention));
-    }
-    Ok(notices)
-}
-
-fn notice(api: &Api, event: Record<'_>) -> Result<Option<Notice>> {
-    let device = event.u32(4);
-    let event = match event.u32(0) {
-        0x1 => {
-            let (mut image, handle) = (vec![0; event.u64(24) as usize], event.u64(32));
-            api.get_elf_image_by_handle(device, handle, RELOCATED_IMAGE, &mut image)?;
-            Event::ModuleLoaded(Module {
-                device,
-                handle,
-                image,
-                is_drivers_own: event.u32(40) & 1 != 0,
-            })
-        }
-        0x4 => match codes::check("an event", event.u32(4)) {
-            Err(error) => Event::Failed(error),
-            Ok(()) => return Ok(None),
-        },
-        0x7 => {
-            api.set_kernel_launch_notification_mode(DEFER_LAUNCH_NOTICES)?;
-            return Ok(Some(Notice::Context { handle: event.u64(12), device: Some(device) }));
-        }
-        0x8 => return Ok(Some(Notice::Context { handle: event.u64(12), device: None })),
-        0xc => Event::ModuleUnloaded { device, handle: event.u64(32) },
-        0xe => return Ok(Some(Notice::Halted { faulted_devices: event.u64(12) })),
-        _ => return Ok(None),
-    };
-    Ok(Some(Notice::Event(event)))
 }
 
 fn describe(api: &Api, index: u32) -> Result<Device> {
@@ -248,23 +216,16 @@ impl Gpu for Driver {
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let (devices, known) = (self.devices_in_use(), self.known.clone());
-        let mut snapshot = self.call("listing warps", move |api| {
-            let (mut snapshot, mut known) =
-                (Snapshot::default(), known.lock().unwrap_or_else(PoisonError::into_inner));
-            for device in devices {
-                warps::Reader::new(api, device)
-                    .device(known.entry(device).or_default(), &mut snapshot)?;
-            }
-            Ok(snapshot)
-        })?;
+        let mut snapshot =
+            self.call_with_state("listing warps", |api, state| state.snapshot(api))?;
         self.unadjust(&mut snapshot.warps);
         Ok(snapshot)
     }
 
-    fn warps_of_sm(&self, device: u32, sm: u32) -> Result<Vec<Warp>> {
-        let mut warps =
-            self.call("listing an SM's warps", move |api| warps::Reader::new(api, device).sm(sm))?;
+    fn warps_of_sm(&self, device: u32, sm: u32, mask: u64) -> Result<Vec<Warp>> {
+        let mut warps = self.call("listing an SM's warps", move |api| {
+            warps::Reader::new(api, device).sm(sm, mask)
+        })?;
         self.unadjust(&mut warps);
         Ok(warps)
     }
@@ -304,26 +265,8 @@ impl Gpu for Driver {
         {
             return events;
         }
-        for notice in self
-            .call("reading events", drain)
-            .unwrap_or_else(|error| vec![Notice::Event(Event::Failed(error))])
-        {
-            match notice {
-                Notice::Event(event) => events.push(event),
-                Notice::Halted { faulted_devices } => {
-                    let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-                    for device in self.devices_in_use() {
-                        known.entry(device).or_default().has_fault =
-                            faulted_devices >> device & 1 != 0;
-                    }
-                    events.push(Event::Attention);
-                }
-                Notice::Context { handle, device: Some(device) } => {
-                    self.contexts.insert(handle, device);
-                }
-                Notice::Context { handle, device: None } => _ = self.contexts.remove(&handle),
-            }
-        }
+        let news = self.call_with_state("reading events", |api, state| state.drain(api));
+        events.extend(news.unwrap_or_else(|error| vec![Event::Failed(error)]));
         events.push(Event::Waiting);
         events
     }
@@ -361,21 +304,19 @@ impl Gpu for Driver {
     }
 
     fn halt(&self) -> Result<()> {
-        let devices = self.devices_in_use();
-        self.call("halting the GPU", move |api| {
-            devices.into_iter().try_for_each(|device| {
+        self.call_with_state("halting the GPU", |api, state| {
+            state.devices_in_use().into_iter().try_for_each(|device| {
                 codes::allow(api.suspend_device(device), &[codes::SUSPENDED_DEVICE])
             })
         })
     }
 
     fn resume(&self) -> Result<()> {
-        let in_use = self.devices_in_use();
-        self.call("resuming the GPU", move |api| {
+        self.call_with_state("resuming the GPU", |api, state| {
             // At a breakpoint the driver halts even the devices that are not in use.
             for device in 0..get(|count| api.get_num_devices(count))? {
                 let result = codes::allow(api.resume_device(device), &[codes::RUNNING_DEVICE]);
-                if in_use.contains(&device) {
+                if state.devices_in_use().contains(&device) {
                     result?;
                 }
             }

@@ -219,8 +219,10 @@ impl Gpu for Dump {
         Ok(self.snapshot.clone())
     }
 
-    fn warps_of_sm(&self, device: u32, sm: u32) -> Result<Vec<Warp>> {
-        let is_there = |warp: &&Warp| (warp.id.device, warp.id.sm) == (device, sm);
+    fn warps_of_sm(&self, device: u32, sm: u32, mask: u64) -> Result<Vec<Warp>> {
+        let is_there = |warp: &&Warp| {
+            (warp.id.device, warp.id.sm) == (device, sm) && mask >> warp.id.warp & 1 != 0
+        };
         Ok(self.snapshot.warps.iter().filter(is_there).cloned().collect())
     }
 

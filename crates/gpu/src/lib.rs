@@ -105,6 +105,7 @@ pub struct Module {
 }
 
 pub enum Event {
+    /// It comes again for the same handle when more of the module's functions have been loaded.
     ModuleLoaded(Module),
     ModuleUnloaded {
         device: u32,
@@ -132,8 +133,8 @@ pub enum Advance {
 pub trait Gpu {
     fn devices(&self) -> Result<Vec<Device>>;
     fn snapshot(&self) -> Result<Snapshot>;
-    /// Far cheaper than a snapshot.
-    fn warps_of_sm(&self, device: u32, sm: u32) -> Result<Vec<Warp>>;
+    /// Those in the mask that exist. Far cheaper than a snapshot.
+    fn warps_of_sm(&self, device: u32, sm: u32, mask: u64) -> Result<Vec<Warp>>;
     /// One register of the masked lanes of each warp.
     fn registers(
         &self,

@@ -75,6 +75,8 @@ pub struct GpuFault {
     pub assertion: Option<String>,
     /// False if the focus is merely a thread of the warp that faulted, or of the kernel.
     pub thread_is_known: bool,
+    /// The warp that faulted is gone.
+    pub is_late: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -110,7 +110,13 @@ fn main() {
                 "Skipping the benchmark: it needs a GPU and cuda-gdb, and {tool} is not on PATH."
             );
         };
-        println!("{}", String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or(""));
+        println!(
+            "{}",
+            String::from_utf8_lossy(&output.stdout)
+                .lines()
+                .find(|line| line.contains("NVIDIA"))
+                .unwrap_or("")
+        );
     }
     println!("\n| Median of {runs} | warpstep | cuda-gdb | Ratio |\n|---|---|---|---|");
     for case in &CASES {

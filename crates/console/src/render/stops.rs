@@ -82,7 +82,10 @@ fn news(reason: &StopReason, subject: &str) -> Option<String> {
         }
         StopReason::Interrupted => format!("\n{subject} received signal SIGINT, Interrupt."),
         StopReason::GpuTrap => {
-            format!("\n{subject} received signal SIGTRAP, Trace/breakpoint trap.")
+            format!(
+                "\n{subject} received signal SIGTRAP, Trace/breakpoint trap.\n\
+                 Without a debugger the kernel would fail here; `continue` goes past it."
+            )
         }
         StopReason::GpuFault(fault) => fault_report(fault),
         StopReason::GpuThreadExited(thread) => {
@@ -116,7 +119,12 @@ fn fault_report(fault: &GpuFault) -> String {
     lines.extend(
         fault.assertion.as_ref().map(|condition| format!("Assertion `{condition}` failed.")),
     );
-    if !fault.thread_is_known {
+    if fault.is_late {
+        lines.push(
+            "Its thread had exited before the GPU stopped, and the program may have run on since."
+                .to_owned(),
+        );
+    } else if !fault.thread_is_known {
         lines.push("Which thread caused it can't be told; the focus may be on another.".to_owned());
     }
     lines.join("\n")

@@ -43,6 +43,7 @@ impl Engine {
             address: culprit.map(|(_, address)| address),
             assertion: None,
             thread_is_known: is_evident || culprit.is_some(),
+            is_late: warp.is_none(),
         };
         let thread = warp.map(|warp| {
             Thread::Gpu(warp.clone(), culprit.map_or(warp.first_active(), |(lane, _)| lane))
@@ -102,6 +103,7 @@ impl Engine {
             address: None,
             assertion: text(),
             thread_is_known: true,
+            is_late: false,
         };
         self.stop_in_users_frame(thread, StopReason::GpuFault(report)).map(|()| true)
     }

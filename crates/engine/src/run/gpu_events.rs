@@ -31,8 +31,7 @@ impl Engine {
                     has_new_code = true;
                 }
                 gpu::Event::ModuleUnloaded { device, handle } => {
-                    let is_it = |origin: &Origin| matches!(*origin, Origin::Gpu { device: d, handle: h, .. } if (d, h) == (device, handle));
-                    self.target.images.loaded.retain(|image| !is_it(&image.origin));
+                    self.unload_gpu_module(device, handle);
                     has_new_code = true;
                 }
                 gpu::Event::Waiting => is_waiting = true,
@@ -65,6 +64,7 @@ impl Engine {
         &mut self,
         gpu::Module { device, handle, image, is_drivers_own }: gpu::Module,
     ) {
+        self.unload_gpu_module(device, handle);
         match Module::from_bytes(image) {
             Ok(module) => self.target.images.loaded.push(Image::new(
                 module.into(),
@@ -75,6 +75,11 @@ impl Engine {
                 self.notice(format!("warning: A module on GPU {device} has no symbols: {error}."))
             }
         }
+    }
+
+    fn unload_gpu_module(&mut self, device: u32, handle: u64) {
+        let is_it = |origin: &Origin| matches!(*origin, Origin::Gpu { device: d, handle: h, .. } if (d, h) == (device, handle));
+        self.target.images.loaded.retain(|image| !is_it(&image.origin));
     }
 
     /// Returns false if it stays halted, since there was a stop to report or an interrupt is due.

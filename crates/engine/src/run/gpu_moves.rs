@@ -21,6 +21,8 @@ const INTERRUPT_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Moving {
     step: GpuStep,
+    /// The warps of its SM that the move under way may run.
+    warps: u64,
     /// Where the move under way may end; `None` for one instruction, which ends anywhere.
     stops: Option<BTreeSet<u64>>,
     /// The step is done as soon as the warp is through the barrier that it waits at.
@@ -41,6 +43,7 @@ impl Engine {
         let (step, first) = GpuStep::start(&self.target, warp, lane, course)?;
         let mut moving = Box::new(Moving {
             step,
+            warps: 0,
             stops: None,
             arrival: None,
             passed: BTreeSet::new(),
@@ -73,7 +76,7 @@ impl Engine {
                 Advance::Until { device, sm, warps: 1 << warp.id.warp, pc }
             }
             Move::ThroughBarrier(pc) => {
-                let neighbours = self.target.gpu()?.backend.warps_of_sm(device, sm)?;
+                let neighbours = self.target.gpu()?.backend.warps_of_sm(device, sm, !0)?;
                 let block = neighbours.iter().filter(|other| other.shares_block_with(&warp));
                 let warps = block.fold(0u64, |mask, other| mask | 1 << other.id.warp);
                 if warps.count_ones() > 1
@@ -86,11 +89,11 @@ impl Engine {
                 Advance::Until { device, sm, warps, pc }
             }
         };
-        moving.stops = match advance {
-            Advance::Until { pc, .. } => {
-                Some(planted.iter().map(|(_, address)| *address).chain([pc]).collect())
+        (moving.warps, moving.stops) = match advance {
+            Advance::Until { warps, pc, .. } => {
+                (warps, Some(planted.iter().map(|(_, address)| *address).chain([pc]).collect()))
             }
-            Advance::Instruction(_) => None,
+            Advance::Instruction(_) => (!0, None),
         };
         self.drop_hits(|other| other.id == warp.id)?;
         self.plant_on_gpu(planted)?;
@@ -142,7 +145,8 @@ impl Engine {
     /// `None` if the step is over, and its stop has been reported.
     fn review_move(&mut self, moving: &mut Moving) -> Result<Option<Move>> {
         let (before, lane) = (moving.step.warp.clone(), moving.step.lane);
-        let neighbours = self.target.gpu()?.backend.warps_of_sm(before.id.device, before.id.sm)?;
+        let neighbours =
+            self.target.gpu()?.backend.warps_of_sm(before.id.device, before.id.sm, moving.warps)?;
         let has_fault = neighbours.iter().any(|warp| warp.fault.is_some());
         let own = neighbours
             .into_iter()

@@ -68,6 +68,12 @@ impl Engine {
         if self.target.hooks.driver.contains(&pc) {
             self.start_driver(pc)?;
         }
+        if self.target.hooks.exit.contains(&pc) {
+            self.target.gpu_mut()?.halt()?;
+            if !self.resume_gpu()? {
+                return Ok(());
+            }
+        }
         if self.check_breakpoints(&Thread::Host(tid), pc)? {
             return Ok(());
         }

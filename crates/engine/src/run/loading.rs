@@ -193,7 +193,15 @@ impl Engine {
             library.address_of(name).and_then(write) == Some(true)
         };
         match Driver::start(library.path().unwrap_or(Path::new("")), hooks, &mut set) {
-            Ok(driver) => self.target.gpu = Some(GpuState::new(Box::new(driver))),
+            Ok(driver) => {
+                self.target.gpu = Some(GpuState::new(Box::new(driver)));
+                self.target.hooks.exit = self
+                    .target
+                    .images
+                    .on(Side::Host)
+                    .filter_map(|image| image.address_of("exit"))
+                    .collect();
+            }
             Err(error) if self.gpu_mode == GpuMode::Hardware => {
                 return Err(error).context(
                     "The GPU debugger did not start; `continue` goes on with host code only",

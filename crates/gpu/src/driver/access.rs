@@ -47,17 +47,7 @@ impl Api {
             }
             Ok(values)
         };
-        let threads: usize = std::env::var("XT").map_or(1, |t| t.parse().unwrap());
-        if threads == 1 || warps.len() < 8 {
-            return warps.iter().map(of_warp).collect();
-        }
-        std::thread::scope(|scope| {
-            let jobs: Vec<_> = warps
-                .chunks(warps.len().div_ceil(threads))
-                .map(|c| scope.spawn(|| c.iter().map(of_warp).collect::<Vec<_>>()))
-                .collect();
-            jobs.into_iter().flat_map(|j| j.join().unwrap()).collect()
-        })
+        warps.iter().map(of_warp).collect()
     }
 
     pub fn set_register(

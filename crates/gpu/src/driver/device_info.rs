@@ -8,7 +8,6 @@ use crate::{Error, Fault, Grid, Result, Warp, WarpId, bits};
 /// At each level, the first attribute says which of the next level's records have changed.
 const UPDATE_MASK: usize = 0;
 const SM_ACTIVE_MASK: usize = 1;
-const SM_EXCEPTION_MASK: usize = 2;
 const WARP_HAS_LANE_ATTRIBUTES: usize = 1;
 const WARP_EXCEPTION: usize = 2;
 const WARP_ERROR_PC: usize = 3;
@@ -19,7 +18,6 @@ const WARP_IN_SYSCALL_LANES: usize = 7;
 #[derive(Default)]
 pub(super) struct Known {
     pub warps: BTreeMap<WarpId, Warp>,
-    pub faulted_sms: BTreeSet<u32>,
     /// What the driver said when it last halted the GPU by itself.
     pub has_fault: bool,
 }
@@ -73,11 +71,8 @@ impl Layout {
     ) -> Result<()> {
         let flags = take(&mut bytes, self.device.fixed)?.u32(4);
         let masks = self.device.attributes(&mut bytes, flags)?;
-        let [updated, active, faulted] =
-            [UPDATE_MASK, SM_ACTIVE_MASK, SM_EXCEPTION_MASK].map(|mask| masks[mask].map(set_bits));
+        let [updated, active] = [UPDATE_MASK, SM_ACTIVE_MASK].map(|mask| masks[mask].map(set_bits));
         let is_updated = |sm: &u32| updated.as_ref().is_none_or(|updated| updated.contains(sm));
-        known.faulted_sms.retain(|sm| !is_updated(sm));
-        known.faulted_sms.extend(faulted.into_iter().flatten());
         let mut before: BTreeMap<_, _> =
             known.warps.extract_if(.., |id, _| is_updated(&id.sm)).collect();
         for sm in active.into_iter().flatten().filter(is_updated) {
@@ -183,7 +178,7 @@ mod tests {
     fn reads_a_faulted_warp() {
         let mut known = Known::default();
         apply(&mut known, &response()).unwrap();
-        assert_eq!((known.warps.len(), known.faulted_sms), (1, [9].into()));
+        assert_eq!(known.warps.len(), 1);
         let warp = &known.warps[&WarpId { device: 0, sm: 9, warp: 2 }];
         assert_eq!((warp.grid.id, warp.block), (7, Dim3::new(3, 1, 0)));
         assert_eq!((warp.thread(2), warp.active_pc()), (Dim3::new(2, 2, 0), 0x8a0));

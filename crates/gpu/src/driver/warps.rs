@@ -26,14 +26,15 @@ impl<'a> Reader<'a> {
             snapshot.warps.extend(known.warps.values().cloned());
         } else {
             for sm in sms()? {
-                snapshot.warps.extend(self.sm(sm)?);
+                snapshot.warps.extend(self.sm(sm, !0)?);
             }
         }
-        tracing::debug!(known.has_fault, ?known.faulted_sms, "faults");
-        let has_fault = known.has_fault || !known.faulted_sms.is_empty();
-        if has_fault && snapshot.warps[first..].iter().all(|warp| warp.fault.is_none()) {
+        if snapshot.warps[first..].iter().all(|warp| warp.fault.is_none()) {
+            // A store just before a kernel's end faults once its warp is gone. The driver then
+            // tells neither us nor the program, but the SM remembers.
             let fault = sms()?.find_map(|sm| self.fault_of_exited_warp(sm));
-            snapshot.orphaned_faults.push((device, fault.unwrap_or(Fault::UNKNOWN)));
+            let fault = fault.or(known.has_fault.then_some(Fault::UNKNOWN));
+            snapshot.orphaned_faults.extend(fault.map(|fault| (device, fault)));
         }
         Ok(())
     }
@@ -56,9 +57,9 @@ impl<'a> Reader<'a> {
         Fault::new(code, (is_valid != 0).then_some(pc))
     }
 
-    pub fn sm(&mut self, sm: u32) -> Result<Vec<Warp>> {
+    pub fn sm(&mut self, sm: u32, wanted: u64) -> Result<Vec<Warp>> {
         let (api, device) = (self.api, self.device);
-        let valid: u64 = get(|mask| api.read_valid_warps(device, sm, mask))?;
+        let valid = wanted & get::<u64>(|mask| api.read_valid_warps(device, sm, mask))?;
         let broken: u64 =
             if valid == 0 { 0 } else { get(|mask| api.read_broken_warps(device, sm, mask))? };
         // The newer struct only adds fields at the end.

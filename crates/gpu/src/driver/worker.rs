@@ -43,6 +43,11 @@ impl Worker {
         self.finished.load(Ordering::SeqCst) < self.started.get()
     }
 
+    /// Runs a job ahead of later calls, whose deadlines cover it.
+    pub fn post(&self, job: impl FnOnce() + Send + 'static) {
+        let _ = self.jobs.send(Box::new(job));
+    }
+
     /// Starts a job, unless an earlier one has not returned. `done` runs once its result is ready.
     pub fn start<T: Send + 'static>(
         &self,

@@ -428,6 +428,8 @@ tests! {
         check("faults-opt", "
             > run wild
             The exception was triggered at PC 0x[..] in wild (faults.cu:9)
+            > continue
+            Program terminated with signal CUDA_EXCEPTION_14, Warp Illegal Address.
             > run assert
             CUDA Exception: Warp Assert (CUDA_EXCEPTION_12)
             = 20
@@ -451,7 +453,7 @@ tests! {
             CUDA thread received signal SIGTRAP, Trace/breakpoint trap.
             #1 0x[..] in descend (depth=0, seed=37, trap=true) at frames.cu:22
             > continue
-            ! total
+            total = -206593
         ");
     }
 
