@@ -26,6 +26,7 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
         ("values", "g++ -g values.cpp"),
         ("values-static", "g++ -g -gdwarf-4 -static values.cpp"),
         ("values-bare", "g++ values.cpp"),
+        ("scopes", "g++ -g scopes.cpp"),
         ("inlined", "g++ -g -O2 inlined.cpp"),
         ("host_bench", "g++ -g host_bench.cpp -ldl"),
         ("reciprocal", "nvcc -g -G reciprocal.cu"),
@@ -39,6 +40,7 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
         ("faults-opt", "nvcc -O2 -lineinfo faults.cu"),
         ("launches", "nvcc -g -G launches.cu"),
         ("spaces", "nvcc -g -G -maxrregcount=24 spaces.cu"),
+        ("warps", "nvcc -g -G warps.cu"),
         ("devices", "nvcc -g -G devices.cu"),
     ],
 ];

@@ -32,7 +32,6 @@ use anyhow::Result;
 pub use commands::reference as command_reference;
 use protocol::{Arguments, Connection, GpuMode, Request, Setting};
 use session::Console;
-use signal_hook::iterator::Signals;
 
 pub enum Script {
     Command(String),
@@ -51,11 +50,8 @@ pub struct Options {
 
 /// Returns the exit status: that of `quit`, or in a batch 1 if the last command failed.
 pub fn run(connection: Connection, options: Options) -> Result<u8> {
-    let (mut signals, requests) =
-        (Signals::new([signal_hook::consts::SIGINT])?, connection.requests.clone());
-    std::thread::spawn(move || signals.forever().for_each(|_| requests.interrupt()));
-
     let mut console = Console::new(connection, !options.batch);
+    console.listen_for_interrupts()?;
     if !options.quiet && !options.batch {
         say!("warpstep {}. Type `help` for the commands.", env!("CARGO_PKG_VERSION"));
     }

@@ -2,9 +2,12 @@
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use protocol::{Connection, Event, Focus, Launch, Message, Reply, Request, StopReason};
+use signal_hook::iterator::Signals;
 
 use crate::commands;
 use crate::render::Palette;
@@ -25,6 +28,8 @@ pub(crate) struct Console {
     pub focus: Option<Focus>,
     pub exit_status: Option<u8>,
     pub last_failed: bool,
+    /// Whether Ctrl-C has been pressed during this command.
+    was_interrupted: Arc<AtomicBool>,
     source_depth: usize,
     /// Ends all the nested files, since each might otherwise go on to nest again.
     is_too_deep: bool,
@@ -47,10 +52,24 @@ impl Console {
             focus: None,
             exit_status: None,
             last_failed: false,
+            was_interrupted: Arc::default(),
             source_depth: 0,
             is_too_deep: false,
             outcome: None,
         }
+    }
+
+    pub fn listen_for_interrupts(&self) -> Result<()> {
+        let mut signals = Signals::new([signal_hook::consts::SIGINT])?;
+        let (requests, was_interrupted) =
+            (self.connection.requests.clone(), self.was_interrupted.clone());
+        std::thread::spawn(move || {
+            for _ in signals.forever() {
+                was_interrupted.store(true, Ordering::SeqCst);
+                requests.interrupt();
+            }
+        });
+        Ok(())
     }
 
     /// Shows the events that come before the reply.
@@ -71,7 +90,12 @@ impl Console {
 
     pub fn start(&mut self, request: Request) -> Result<()> {
         self.outcome = None;
-        self.ask(request).map(drop)
+        self.ask(request)?;
+        // It may have come just before the program ran, when the engine had nothing to stop.
+        if self.was_interrupted.load(Ordering::SeqCst) {
+            self.connection.requests.interrupt();
+        }
+        Ok(())
     }
 
     pub fn wait(&mut self) -> Result<bool> {
@@ -102,6 +126,7 @@ impl Console {
     /// Prints the action's error, if it has one.
     pub fn attempt(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) {
         self.last_failed = false;
+        self.was_interrupted.store(false, Ordering::SeqCst);
         if self.exit_status.is_none()
             && let Err(error) = action(self)
         {

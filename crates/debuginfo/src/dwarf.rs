@@ -38,6 +38,8 @@ struct Outline {
     /// From each offset on, the namespaces and classes around the entries, as `a::b::`.
     qualifiers: Vec<(UnitOffset, Rc<str>)>,
     functions: Vec<UnitOffset>,
+    /// The entries of each function that is not inside another, its own first.
+    bodies: Vec<Range<UnitOffset>>,
 }
 
 impl Dwarf {
@@ -54,6 +56,16 @@ impl Dwarf {
                 Ok(header) => headers.push(header),
                 Err(error) => damage = Some(error.into()),
             }
+        }
+        let is_apart = |header: &gimli::UnitHeader<Bytes>| {
+            matches!(header.type_(), gimli::UnitType::Type { .. } | gimli::UnitType::Skeleton(_))
+        };
+        if headers.iter().any(is_apart)
+            || [".debug_types", ".debug_gnu_pubnames", ".gnu_debugaltlink"]
+                .iter()
+                .any(|name| elf.section(name).is_some())
+        {
+            damage = Some(Error::KeptApart);
         }
         Rc::new(Self {
             sections,
@@ -119,17 +131,27 @@ impl Dwarf {
 
     fn fill_outline(&self, unit: &gimli::Unit<Bytes>, outline: &mut Outline) -> Result<()> {
         let mut entries = unit.entries_raw(None)?;
+        let mut body_depth = None;
         let mut open: Vec<(isize, Rc<str>)> = Vec::new();
         while !entries.is_empty() {
             let (offset, depth) = (entries.next_offset(), entries.next_depth());
             while open.pop_if(|(opened_at, _)| *opened_at >= depth).is_some() {
                 outline.qualifiers.push((offset, open.last().map_or("".into(), |o| o.1.clone())));
             }
+            if body_depth.take_if(|opened_at| *opened_at >= depth).is_some()
+                && let Some(body) = outline.bodies.last_mut()
+            {
+                body.end = offset;
+            }
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
             let specs = abbreviation.attributes();
             entries.skip_attributes(specs)?;
             let has = |name| specs.iter().any(|spec| spec.name() == name);
             if abbreviation.tag() == dw::DW_TAG_subprogram {
+                if body_depth.is_none() {
+                    body_depth = Some(depth);
+                    outline.bodies.push(offset..UnitOffset(usize::MAX));
+                }
                 if has(dw::DW_AT_low_pc) || has(dw::DW_AT_ranges) {
                     outline.functions.push(offset);
                 }
@@ -200,10 +222,7 @@ impl Entry {
             None => Ok(None),
             Some(AttributeValue::UnitRef(at)) => self.dwarf.entry(self.unit.number, at).map(Some),
             Some(AttributeValue::DebugInfoRef(at)) => self.dwarf.entry_at(at).map(Some),
-            Some(_) => Err(Error::Io(
-                "type units and dwz files are not supported; build without -fdebug-types-section"
-                    .to_owned(),
-            )),
+            Some(_) => Err(Error::KeptApart),
         }
     }
 
@@ -240,11 +259,22 @@ impl Entry {
         {
             return Some(name);
         }
-        let declaration = self.origins().last()?;
+        Some(format!("{}{}", self.qualifier(), self.name()?))
+    }
+
+    /// The namespaces and classes around its declaration, as `a::b::`.
+    pub fn qualifier(&self) -> Rc<str> {
+        let declaration = self.origins().last().unwrap_or_else(|| self.clone());
         let qualifiers = &self.dwarf.outline(&declaration.unit).qualifiers;
         let after = qualifiers.partition_point(|(from, _)| *from <= declaration.die.offset());
-        let prefix = qualifiers[..after].last().map_or("", |(_, prefix)| prefix);
-        Some(format!("{prefix}{}", self.name()?))
+        qualifiers[..after].last().map_or("".into(), |(_, prefix)| prefix.clone())
+    }
+
+    /// The outermost function that this entry is, or is declared in.
+    pub fn enclosing_function(&self) -> Option<Entry> {
+        let (bodies, own) = (&self.dwarf.outline(&self.unit).bodies, self.die.offset());
+        let body = bodies[..bodies.partition_point(|body| body.start <= own)].last()?;
+        self.dwarf.entry(self.unit.number, body.start).ok().filter(|_| body.contains(&own))
     }
 
     pub fn children(&self) -> Result<Vec<Entry>> {

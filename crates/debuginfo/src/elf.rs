@@ -44,7 +44,7 @@ pub(crate) struct Elf {
     pub is_loadable: bool,
     pub interpreter: Option<Vec<u8>>,
     pub sections: Vec<Section>,
-    /// From the lowest to the highest address that is loaded.
+    /// From the lowest to the highest address that a host file loads.
     pub extent: Range<u64>,
     /// A cubin that no driver has placed. Its sections all start at 0, so we place them.
     unplaced: bool,
@@ -77,7 +77,6 @@ impl Elf {
             let start = section.header.sh_offset(LE);
             section.addresses = start..start.saturating_add(section.header.sh_size(LE));
         }
-        elf.extent = 0..elf.size;
         Ok(elf)
     }
 
@@ -104,10 +103,7 @@ impl Elf {
             sections.push(Section { name, addresses, header: *header });
         }
         let (mut loaded, mut interpreter) = (Vec::new(), None);
-        if machine == Machine::Cuda {
-            let code = sections.iter().filter(|section| section.is_placed_code());
-            loaded.extend(code.map(|section| section.addresses.clone()));
-        } else {
+        if machine != Machine::Cuda {
             for segment in header.program_headers(LE, data)? {
                 let start = segment.p_vaddr(LE);
                 if segment.p_type(LE) == elf::PT_LOAD {

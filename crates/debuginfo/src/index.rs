@@ -87,6 +87,8 @@ impl<'a> Scan<'a> {
                     enumeration = offset;
                     Some(Kind::Type)
                 }
+                dw::DW_TAG_template_value_parameter => Some(Kind::Variable),
+                dw::DW_TAG_template_type_parameter => Some(Kind::Type),
                 dw::DW_TAG_enumerator => Some(Kind::Enumerator),
                 dw::DW_TAG_structure_type
                 | dw::DW_TAG_class_type

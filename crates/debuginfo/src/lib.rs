@@ -18,7 +18,7 @@ mod variable;
 
 pub use elf::Machine;
 pub use lines::{LineRow, Position};
-pub use module::{Global, LineSite, Module, SourceFrame};
+pub use module::{Global, LineSite, Lookup, Module, SourceFrame};
 pub use symbols::Symbol;
 pub use variable::{Storage, Variable};
 
@@ -38,6 +38,10 @@ pub enum Error {
     DamagedElf(String),
     #[error("the debug information is damaged ({0})")]
     DamagedDwarf(String),
+    #[error(
+        "debug information made with -gsplit-dwarf, -fdebug-types-section or dwz is not supported"
+    )]
+    KeptApart,
 }
 
 impl From<std::io::Error> for Error {

@@ -96,6 +96,13 @@ impl Expression {
         Ok(None)
     }
 
+    pub(crate) fn is_fixed_address(&self) -> bool {
+        matches!(
+            self.code.bytes().first().copied().map(DwOp),
+            Some(dw::DW_OP_addr | dw::DW_OP_addrx)
+        )
+    }
+
     /// `initial` is pushed first, as a call frame's rules require.
     pub fn evaluate(&self, context: &dyn Context, initial: Option<u64>) -> Result<Location> {
         let code = slice(self.code.bytes());

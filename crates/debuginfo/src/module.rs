@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use by_address::SourceFrame;
-pub use by_name::{Global, LineSite};
+pub use by_name::{Global, LineSite, Lookup};
 
 use crate::device::RegisterMap;
 use crate::dwarf::{Dwarf, Entry};

@@ -56,7 +56,8 @@ pub fn base(name: &str) -> &str {
     without_arguments(components(name).pop().unwrap_or(name))
 }
 
-/// Whether `typed` names `qualified`. It may leave out leading scopes and template arguments.
+/// Whether `typed` names `qualified`. It may leave out leading scopes, and the last template
+/// arguments or all of them.
 pub fn matches(qualified: &str, typed: &str) -> bool {
     let (has, wants) = (components(qualified), components(typed.trim_start_matches("::")));
     let is_anchored = typed.starts_with("::");
@@ -65,7 +66,7 @@ pub fn matches(qualified: &str, typed: &str) -> bool {
             .iter()
             .rev()
             .zip(wants.iter().rev())
-            .all(|(has, wants)| without_arguments(has) == *wants || equivalent(has, wants))
+            .all(|(has, wants)| without_arguments(has) == *wants || starts_like(has, wants))
 }
 
 /// Whether two names are the same but for spacing, and for the spelling of integer types in
@@ -75,7 +76,8 @@ pub fn equivalent(a: &str, b: &str) -> bool {
         name.split_inclusive(['<', '>', ',', '*', '&']).map(|part| {
             let (words, mark) =
                 part.split_at(part.trim_end_matches(['<', '>', ',', '*', '&']).len());
-            let mut words: Vec<_> = words.split_whitespace().collect();
+            let mut words: Vec<_> =
+                bare_number(words).unwrap_or(words).split_whitespace().collect();
             if words.iter().any(|word| matches!(*word, "short" | "long" | "unsigned")) {
                 words.retain(|word| *word != "int");
             }
@@ -84,6 +86,18 @@ pub fn equivalent(a: &str, b: &str) -> bool {
         })
     }
     parts(a.trim()).eq(parts(b.trim()))
+}
+
+fn starts_like(component: &str, typed: &str) -> bool {
+    let mut shortened =
+        component.match_indices(',').map(|(at, _)| format!("{}>", &component[..at]));
+    equivalent(component, typed) || shortened.any(|short| equivalent(&short, typed))
+}
+
+/// `32` for `32u` and `(unsigned int)32`.
+fn bare_number(argument: &str) -> Option<&str> {
+    let number = argument.rsplit(')').next()?.trim().trim_end_matches(['u', 'l', 'U', 'L']);
+    number.parse::<i128>().is_ok().then_some(number)
 }
 
 fn is_operator(name: &str) -> bool {
@@ -127,6 +141,10 @@ mod tests {
             ("geo::Box<int>::area", "Box<float>::area", false),
             ("Box<long unsigned int, Box<int> >", "Box<unsigned long,Box<int>>", true),
             ("Box<long int>", "Box<long long>", false),
+            ("kernel<(unsigned int)32>", "kernel<32>", true),
+            ("kernel<32u, float>", "kernel<32>", true),
+            ("kernel<320>", "kernel<32>", false),
+            ("std::vector<int, std::allocator<int> >::size", "vector<int>::size", true),
             ("geo::area", "::area", false),
             ("geo::subarea", "area", false),
             ("Box::operator<", "operator<", true),

@@ -57,10 +57,18 @@ impl Scope {
 
     /// The file's number and the line of an inlined call.
     pub fn call_site(&self) -> Option<(u32, u32)> {
-        let AttributeValue::FileIndex(file) = self.entry.attribute(dw::DW_AT_call_file)? else {
-            return None;
+        file_and_line(&self.entry, dw::DW_AT_call_file, dw::DW_AT_call_line)
+    }
+
+    /// Whether a line, by its file's number, is in this function rather than in `other`. That is
+    /// taken to be the one declared last before it.
+    pub fn owns_line(&self, other: &Self, (file, line): (u32, u32)) -> bool {
+        let declared = |scope: &Self| {
+            let holder = scope.entry.holder_of(dw::DW_AT_decl_line)?;
+            let place = file_and_line(&holder, dw::DW_AT_decl_file, dw::DW_AT_decl_line);
+            place.filter(|place| place.0 == file && place.1 <= line)
         };
-        Some((file as u32, self.entry.number(dw::DW_AT_call_line)? as u32))
+        declared(self) > declared(other)
     }
 
     pub fn variables(&self) -> Result<Vec<Variable>> {
@@ -82,6 +90,11 @@ impl Scope {
         self.ranges.iter().any(|range| range.contains(&address))
             || self.ranges.is_empty() && self.children.iter().any(|child| child.holds(address))
     }
+}
+
+fn file_and_line(entry: &Entry, file: gimli::DwAt, line: gimli::DwAt) -> Option<(u32, u32)> {
+    let AttributeValue::FileIndex(file) = entry.attribute(file)? else { return None };
+    Some((file as u32, entry.number(line)? as u32))
 }
 
 fn declared_in(entry: &Entry) -> Result<Vec<Variable>> {

@@ -5,29 +5,39 @@ use std::cell::OnceCell;
 use gimli::{AttributeValue, Reader, constants as dw};
 
 use crate::dwarf::Entry;
+use crate::location::Expression;
 use crate::types::{Encoding, Enum, FloatKind, Kind, Member, MemberPosition, Record, Space, Type};
 use crate::{Result, damaged, index, names, variable};
 
 /// How many entries one type may be made of, not counting members. It ends cycles.
 const MAX_PARTS: u32 = 500;
+const DEFAULTED_IN_CLASS: u64 = 1;
 /// nvcc describes a base class as a member with this prefix.
 const DEVICE_BASE_PREFIX: &str = "__b_";
 
 /// The type that an entry's `DW_AT_type` names.
 pub(crate) fn type_of(entry: &Entry) -> Result<Type> {
-    Builder { parts: 0 }.target(entry)
+    Builder { parts: 0, bound: &|_| None }.target(entry)
+}
+
+/// Works out the bound of a variable-length array.
+pub type Bound<'a> = &'a dyn Fn(&Expression) -> Option<u64>;
+
+pub(crate) fn type_with_bounds(entry: &Entry, bound: Bound<'_>) -> Result<Type> {
+    Builder { parts: 0, bound }.target(entry)
 }
 
 /// The type that an entry is.
 pub(crate) fn read(entry: &Entry) -> Result<Type> {
-    Builder { parts: 0 }.read(entry)
+    Builder { parts: 0, bound: &|_| None }.read(entry)
 }
 
-struct Builder {
+struct Builder<'a> {
     parts: u32,
+    bound: Bound<'a>,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn target(&mut self, entry: &Entry) -> Result<Type> {
         let holder = entry.holder_of(dw::DW_AT_type);
         match holder.map(|holder| holder.follow(dw::DW_AT_type)).transpose()?.flatten() {
@@ -49,7 +59,9 @@ impl Builder {
             dw::DW_TAG_structure_type => return Ok(record(entry, "struct")),
             dw::DW_TAG_class_type => return Ok(record(entry, "class")),
             dw::DW_TAG_union_type => return Ok(record(entry, "union")),
-            dw::DW_TAG_atomic_type => return self.target(entry),
+            dw::DW_TAG_atomic_type | dw::DW_TAG_template_type_parameter => {
+                return self.target(entry);
+            }
             dw::DW_TAG_enumeration_type => Kind::Enum(self.enumeration(entry)?),
             dw::DW_TAG_pointer_type => Kind::Pointer { target: self.target(entry)?, space },
             tag @ (dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type) => {
@@ -90,7 +102,11 @@ impl Builder {
     fn array(&mut self, entry: &Entry) -> Result<Type> {
         let mut element = self.target(entry)?;
         for dimension in entry.children()?.iter().take(MAX_PARTS as usize).rev() {
-            let from_bound = || dimension.number(dw::DW_AT_upper_bound).map(|n| n.wrapping_add(1));
+            let computed =
+                || (self.bound)(&Expression::of(dimension, dw::DW_AT_upper_bound, None).ok()??);
+            let from_bound = || {
+                dimension.number(dw::DW_AT_upper_bound).or_else(computed).map(|n| n.wrapping_add(1))
+            };
             // An `extern __shared__` array, or a flexible member, has a count of 0.
             let count = dimension.number(dw::DW_AT_count).or_else(from_bound).filter(|&n| n != 0);
             element = Type::new(Kind::Array { element, count });
@@ -100,16 +116,16 @@ impl Builder {
 
     fn enumeration(&mut self, entry: &Entry) -> Result<Enum> {
         let name = entry.qualified_name().unwrap_or_default();
-        let mut scope = names::components(&name);
-        if !entry.flag(dw::DW_AT_enum_class) {
-            scope.pop();
-        }
+        let scope = if entry.flag(dw::DW_AT_enum_class) {
+            format!("{name}::").into()
+        } else {
+            entry.qualifier()
+        };
         let mut enumerators = Vec::new();
         for child in entry.children()? {
             let value = variable::constant(&child).and_then(|bytes| bytes.try_into().ok());
             if let (Some(own), Some(value)) = (child.name(), value) {
-                let qualified = [&scope[..], &[own.as_str()]].concat().join("::");
-                enumerators.push((qualified, i128::from_le_bytes(value)));
+                enumerators.push((format!("{scope}{own}"), i128::from_le_bytes(value)));
             }
         }
         let underlying = self.target(entry)?;
@@ -204,23 +220,27 @@ pub(crate) fn members(record: &Entry) -> Result<Vec<Member>> {
     Ok(members)
 }
 
-pub(crate) fn may_manage_itself(record: &Entry) -> bool {
-    let own_name = record.name().unwrap_or_default();
-    let takes_reference = |method: &Entry| match read(method).as_ref().map(Type::kind) {
-        Ok(Kind::Function { parameters, .. }) => {
-            parameters.iter().any(|parameter| matches!(parameter.kind(), Kind::Reference { .. }))
-        }
-        _ => true,
-    };
-    let is_special = |entry: &Entry| {
+pub(crate) fn manages_itself(record: &Entry) -> Option<bool> {
+    let (own_name, mut has_deleted) = (record.name().unwrap_or_default(), false);
+    let is_own = |name: &str| names::base(name) == names::base(&own_name);
+    for entry in record.children().ok()? {
         let name = entry.name().unwrap_or_default();
-        entry.die.has_attr(dw::DW_AT_virtuality)
-            || name.starts_with('~')
-            || names::base(&name) == names::base(&own_name)
-                && entry.tag() == dw::DW_TAG_subprogram
-                && takes_reference(entry)
-    };
-    record.children().map_or(true, |children| children.iter().any(is_special))
+        let copies = || {
+            let method = read(&entry).ok()?;
+            let Kind::Function { parameters, .. } = method.kind() else { return None };
+            let Kind::Reference { target, .. } = parameters.get(1)?.kind() else { return None };
+            is_own(&target.resolved().to_string()).then_some(())
+        };
+        let is_special = name.starts_with('~') || is_own(&name) && copies().is_some();
+        let is_defaulted = entry.number(dw::DW_AT_defaulted) == Some(DEFAULTED_IN_CLASS);
+        has_deleted |= is_special && entry.flag(dw::DW_AT_deleted);
+        if entry.die.has_attr(dw::DW_AT_virtuality)
+            || is_special && !is_defaulted && !entry.flag(dw::DW_AT_deleted)
+        {
+            return Some(true);
+        }
+    }
+    (!has_deleted).then_some(false)
 }
 
 fn position(member: &Entry, ty: &Type) -> Result<MemberPosition> {

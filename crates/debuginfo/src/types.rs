@@ -7,6 +7,9 @@ use std::rc::Rc;
 use crate::dwarf::Entry;
 use crate::{Result, type_reader};
 
+/// Ends the walk through a damaged class that is its own base.
+const MAX_BASES: usize = 1000;
+
 /// Where an address points. Host addresses, and the GPU's global and constant ones, are generic.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Space {
@@ -144,9 +147,10 @@ pub enum MemberPosition {
 }
 
 impl Record {
-    /// Whether it may have a destructor or copy constructor, which changes how it is passed.
-    pub fn may_manage_itself(&self) -> bool {
-        self.entry.as_ref().is_some_and(type_reader::may_manage_itself)
+    /// Whether it has a destructor, copy constructor or virtual function of its own, which
+    /// changes how it is passed. `None` if that can't be told.
+    pub fn manages_itself(&self) -> Option<bool> {
+        type_reader::manages_itself(self.entry.as_ref()?)
     }
 
     /// `None` if the type is only declared.
@@ -206,6 +210,24 @@ impl Type {
         &self.resolved().0
     }
 
+    /// The name of a class, then those of its bases.
+    pub fn class_names(&self) -> Vec<String> {
+        let (mut classes, mut names) = (vec![self.clone()], Vec::new());
+        while let Some(class) =
+            classes.get(names.len()).filter(|_| names.len() < MAX_BASES).cloned()
+        {
+            names.push(class.resolved().to_string());
+            if let Kind::Record(record) = class.kind() {
+                let members = record.members().ok().flatten().unwrap_or_default();
+                classes.extend(
+                    members.iter().filter(|member| member.is_base).map(|base| base.ty.clone()),
+                );
+            }
+        }
+        names
+    }
+
+    /// 0 if it is not known.
     pub fn size(&self) -> u64 {
         match &*self.0 {
             Kind::Void | Kind::Function { .. } => 1,

@@ -31,12 +31,25 @@ impl Variable {
         self.entry.origins().last().map(|entry| entry.id())
     }
 
+    /// Whether it lives outside every frame.
+    pub(crate) fn is_static(&self) -> bool {
+        match self.storage(None) {
+            Ok(Storage::Computed(expression)) => expression.is_fixed_address(),
+            storage => matches!(storage, Ok(Storage::Constant(_))),
+        }
+    }
+
     pub fn is_parameter(&self) -> bool {
         self.entry.tag() == dw::DW_TAG_formal_parameter
     }
 
     pub fn ty(&self) -> Result<Type> {
         type_reader::type_of(&self.entry)
+    }
+
+    /// With the lengths that its variable-length arrays have in one frame.
+    pub fn ty_with_bounds(&self, bound: type_reader::Bound<'_>) -> Result<Type> {
+        type_reader::type_with_bounds(&self.entry, bound)
     }
 
     /// The address space of its address, if it has one.

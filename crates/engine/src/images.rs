@@ -125,9 +125,13 @@ impl Image {
 
     fn holds(&self, address: u64) -> bool {
         let address = self.in_file(address);
-        // The driver scatters a module's functions among those of others.
-        self.module.extent().contains(&address)
-            && (!self.is_gpu_code() || self.module.code_section_at(address).is_some())
+        if !self.is_gpu_code() {
+            return self.module.extent().contains(&address);
+        }
+        // The driver scatters a module's functions, and does not place the sections of them all.
+        self.module
+            .symbol_at(address)
+            .is_some_and(|symbol| symbol.is_function && symbol.range.contains(&address))
     }
 
     pub fn take_damage(&self) -> Option<String> {

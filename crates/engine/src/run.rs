@@ -176,6 +176,13 @@ impl Engine {
     ) -> Result<()> {
         let (number, condition_error) =
             (encounter.number, verdict.err().map(|error| error.to_string()));
+        let activation = self.target.innermost(&thread)?;
+        let mut others = self.encounters(thread.side(), activation.pc);
+        let view = View::of(&self.target, &thread, &activation);
+        others.retain(|other| other.number != number && other.verdict(&view) == Ok(true));
+        for other in others {
+            self.breakpoints.record_hit(other.number);
+        }
         let temporary = self.breakpoints.record_hit(number);
         let selection = Selection { thread, level: 0, hidden: encounter.hidden };
         self.stop(Some(selection), StopReason::Breakpoint { number, temporary, condition_error })

@@ -112,7 +112,7 @@ impl<'a, S: Scope> Compiler<'a, S> {
                 let test = self.node(&parts[0])?;
                 arithmetic::choose(test, self.node(&parts[1])?, self.node(&parts[2])?)
             }
-            Node::Member(object, name) => members::select(self.node(object)?, name),
+            Node::Member(object, name) => self.member(object, name),
             Node::Cast { ty, space, reinterprets, operand } => {
                 members::cast(self.node(operand)?, ty, *space, *reinterprets)
             }
@@ -135,6 +135,18 @@ impl<'a, S: Scope> Compiler<'a, S> {
         self.bind(global.ok_or_else(|| Error::UnknownName(name.to_owned()))?)
     }
 
+    fn member(&mut self, object: &Node, name: &str) -> Result<Operand> {
+        let object = self.node(object)?;
+        let class = pointee(&object.ty).map_or(&object.ty, |(target, _)| target).clone();
+        members::select(object, name).or_else(|error| {
+            let mut statics = class
+                .class_names()
+                .into_iter()
+                .map(|class| self.scope.global(&format!("::{class}::{name}")));
+            statics.find_map(|found| found.ok()?).map_or(Err(error), |found| self.bind(found))
+        })
+    }
+
     fn bind(&mut self, name: Name<S::Variable>) -> Result<Operand> {
         let operand = match name {
             Name::Known(value) => Operand::known(&value),
@@ -148,13 +160,14 @@ impl<'a, S: Scope> Compiler<'a, S> {
     }
 
     fn unary(&mut self, operator: Unary, node: &Node) -> Result<Operand> {
-        let size = |ty: &Type| Operand::number(builtin::integer(8, false), ty.size().into());
+        let size =
+            |ty: &Type| Ok(Operand::number(builtin::integer(8, false), known_size(ty)?.into()));
         if let (Unary::SizeOf, Node::Type(ty)) = (operator, node) {
-            return Ok(size(ty));
+            return size(ty);
         }
         let operand = self.node(node)?;
         match operator {
-            Unary::SizeOf => Ok(size(&operand.ty)),
+            Unary::SizeOf => size(&operand.ty),
             Unary::Dereference => operand.dereference(),
             Unary::AddressOf => operand.address(),
             Unary::Plus => arithmetic::promote(operand),
@@ -213,13 +226,20 @@ fn index(array: Operand, index: Operand) -> Result<Operand> {
         // Without taking its address, so that an array in registers or in the history works too.
         (Kind::Array { element, .. }, Form::Object(_)) => {
             let ty = element.clone();
-            let offset = arithmetic::scaled(index, ty.size())?;
+            let offset = arithmetic::scaled(index, known_size(&ty)?)?;
             Ok(Operand { ty, ..array.then(offset).then([Op::Advance]) })
         }
         (Kind::Pointer { .. }, _) => {
             arithmetic::apply(Operator::Add, array, index.integer()?)?.dereference()
         }
         _ => invalid(format!("cannot subscript something of type `{}'", array.ty)),
+    }
+}
+
+fn known_size(ty: &Type) -> Result<u64> {
+    match ty.size() {
+        0 => invalid(format!("The size of {ty} is not known here.")),
+        size => Ok(size),
     }
 }
 

@@ -352,7 +352,8 @@ impl Gpu for Driver {
         let Some(advance) = self.advance.as_mut().filter(|advance| advance.cutter.is_none()) else {
             return;
         };
-        addresses.retain(|&address| !self.breakpoints.contains_key(&(device, address)));
+        let mut set: BTreeSet<_> = self.breakpoints.keys().copied().collect();
+        addresses.retain(|&address| set.insert((device, address)));
         let (api, is_over) = (self.api.clone(), advance.is_over.clone());
         advance.cutter = Some(std::thread::spawn(move || {
             let wanted = addresses.into_iter().take_while(|_| !is_over.load(Ordering::SeqCst));

@@ -184,6 +184,8 @@ pub trait Gpu {
     }
 
     /// Ends an advance early, by breaking at these addresses in turn until a warp meets one.
+    /// They must be safe to run twice: the driver takes a running warp that it finds just past a
+    /// new breakpoint to have hit it, and moves it back.
     fn cut_short(&mut self, _device: u32, _addresses: Vec<u64>) {}
 }
 

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use gimli::constants as dw;
 
 use super::{Module, Source, holding};
+use crate::dwarf::Entry;
 use crate::lines::Sequence;
 use crate::location::Expression;
 use crate::scopes::Scope;
@@ -53,6 +54,44 @@ impl SourceFrame {
     pub fn frame_base(&self, pc: FileAddr) -> Result<Option<Expression>> {
         let of = |scope: &Rc<Scope>| Expression::of(&scope.entry, dw::DW_AT_frame_base, Some(pc));
         Ok(self.outermost.as_ref().map(of).transpose()?.flatten())
+    }
+
+    /// The qualified name that a `using` declaration in scope makes `name` stand for.
+    pub fn imported(&self, name: &str) -> Option<String> {
+        let entries = self.scopes.iter().rev().flat_map(|scope| scope.entry.origins());
+        let imports = entries.flat_map(|entry| entry.children().unwrap_or_default());
+        let imports = imports.filter(|entry| entry.tag() == dw::DW_TAG_imported_declaration);
+        let mut targets = imports.filter_map(|import| import.follow(dw::DW_AT_import).ok()?);
+        targets.find(|target| target.name().as_deref() == Some(name))?.qualified_name()
+    }
+
+    /// The qualified name of the function that it is, or that it is a lambda or local class of.
+    pub fn outermost_name(&self) -> Option<String> {
+        let outer = self.enclosing_functions().find(|outer| !self.is_own(outer));
+        outer.map_or_else(|| self.function.clone(), |outer| outer.qualified_name())
+    }
+
+    /// A static variable of the function around a lambda or a local class.
+    pub fn outer_static(&self, name: &str) -> Option<Variable> {
+        let outer = self.enclosing_functions().filter(|outer| !self.is_own(outer));
+        let entries = outer.flat_map(|outer| outer.children().unwrap_or_default());
+        let mut variables =
+            entries.filter(|entry| entry.tag() == dw::DW_TAG_variable).filter_map(Variable::new);
+        variables.find(|variable| variable.name == name && variable.is_static())
+    }
+
+    fn is_own(&self, function: &Entry) -> bool {
+        let mut own = self.scopes.first().into_iter().flat_map(|scope| scope.entry.origins());
+        own.any(|own| own.id() == function.id())
+    }
+
+    /// The entries whose local types, enumerators and template parameters it sees.
+    pub(super) fn enclosing_functions(&self) -> impl Iterator<Item = Entry> {
+        let origins = self.scopes.first().into_iter().flat_map(|scope| scope.entry.origins());
+        // An inlined call lies in its caller's entry, whose names it does not see.
+        origins
+            .filter(|entry| entry.tag() == dw::DW_TAG_subprogram)
+            .filter_map(|entry| entry.enclosing_function())
     }
 
     /// Which unit's file-level names it sees first.
@@ -154,10 +193,23 @@ impl Module {
         })
     }
 
+    /// nvcc gives the jump into an inlined call the callee's line, but leaves it out of its scope.
+    fn call_begun_early(&self, chain: &[Rc<Scope>], address: FileAddr) -> Option<Rc<Scope>> {
+        let (_, sequence) = self.sequence_at(address).filter(|_| self.dwarf().is_device)?;
+        let (row, end) = sequence.row_at(address, |_| false);
+        let caller = chain.iter().rfind(|scope| scope.function.is_some())?;
+        let callee =
+            caller.chain(end).into_iter().skip(1).find(|scope| scope.function.is_some())?;
+        (callee.start() == Some(end) && callee.owns_line(caller, (row.file, row.line)))
+            .then_some(callee)
+    }
+
     fn described_frames(&self, address: FileAddr) -> Option<Vec<SourceFrame>> {
         let (source, function) = self.function_at(address)?;
         let mut frames: Vec<SourceFrame> = Vec::new();
-        for scope in function.chain(address) {
+        let mut chain = function.chain(address);
+        chain.extend(self.call_begun_early(&chain, address));
+        for scope in chain {
             if scope.function.is_none() {
                 frames.last_mut()?.scopes.push(scope);
                 continue;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 
-use super::{Module, SourceFrame};
+use super::{Module, Source, SourceFrame};
 use crate::dwarf::Entry;
 use crate::index::Kind;
 use crate::types::{self, Type};
@@ -38,17 +38,19 @@ impl Module {
             if !wanted.contains(&true) {
                 continue;
             }
-            for row in source.sequences(self.dwarf()).iter().flat_map(|sequence| &sequence.rows) {
+            let rows = source.sequences(self.dwarf()).iter().flat_map(|sequence| &sequence.rows);
+            let rows =
+                rows.filter(|row| row.is_statement).map(|row| (row.address, (row.file, row.line)));
+            for (address, (file, own)) in rows.chain(self.calls_without_rows(source)) {
                 let best = sites.first().map_or(u32::MAX, |site| site.position.line);
-                if row.is_statement
-                    && (line..=best).contains(&row.line)
-                    && wanted.get(row.file as usize) == Some(&true)
-                    && let Some(position) = source.lines.position(row.file, row.line)
+                if (line..=best).contains(&own)
+                    && wanted.get(file as usize) == Some(&true)
+                    && let Some(position) = source.lines.position(file, own)
                 {
-                    if row.line < best {
+                    if own < best {
                         sites.clear();
                     }
-                    sites.push(LineSite { address: row.address, position, matched_line: row.line });
+                    sites.push(LineSite { address, position, matched_line: own });
                 }
             }
         }
@@ -64,6 +66,16 @@ impl Module {
         sites.sort_by_key(|site| site.address);
         sites.dedup_by_key(|site| site.address);
         sites
+    }
+
+    /// In a cubin, a line that is all inlined calls has no row of its own.
+    fn calls_without_rows(&self, source: &Source) -> Vec<(FileAddr, (u32, u32))> {
+        let (dwarf, mut calls) = (self.dwarf(), Vec::new());
+        let functions = if dwarf.is_device { source.functions(dwarf) } else { &[] };
+        for function in functions.iter().filter_map(|(_, function)| self.scope(function)) {
+            function.walk(&mut |scope| calls.extend(scope.start().zip(scope.call_site())));
+        }
+        calls
     }
 
     fn past_entry(&self, site: LineSite) -> LineSite {
@@ -134,10 +146,14 @@ impl Module {
         starts
     }
 
-    /// A variable or enumerator with exactly this qualified name, preferring the frame's own unit.
-    pub fn global(&self, name: &str, seen_from: Option<&SourceFrame>) -> Result<Option<Global>> {
+    /// A variable, enumerator or template parameter. The frame's own unit is searched first.
+    pub fn global(
+        &self,
+        name: Lookup<'_>,
+        seen_from: Option<&SourceFrame>,
+    ) -> Result<Option<Global>> {
         let mut variables = self.mentions(name, Kind::Variable, seen_from);
-        if let Some(entry) = variables.find(|entry| has_name(entry, name)) {
+        if let Some(entry) = variables.find(|entry| name.is_of(entry)) {
             return Ok(Variable::new(entry).map(Global::Variable));
         }
         for entry in self.mentions(name, Kind::Enumerator, seen_from) {
@@ -146,7 +162,8 @@ impl Module {
             // An unscoped enumerator may be named through its type too.
             let through_type = |own: &str| format!("{}::{}", enumeration.name, names::base(own));
             let mut all = enumeration.enumerators.iter();
-            if let Some(&(_, value)) = all.find(|(own, _)| own == name || through_type(own) == name)
+            if let Some(&(_, value)) =
+                all.find(|(own, _)| name.matches(own) || name.matches(&through_type(own)))
             {
                 return Ok(Some(Global::Enumerator(ty, value)));
             }
@@ -154,33 +171,85 @@ impl Module {
         Ok(None)
     }
 
-    pub fn type_named(&self, name: &str, seen_from: Option<&SourceFrame>) -> Result<Option<Type>> {
+    pub fn type_named(
+        &self,
+        name: Lookup<'_>,
+        seen_from: Option<&SourceFrame>,
+    ) -> Result<Option<Type>> {
         // A cubin's types have lost their namespaces.
         let is_device = self.machine() == crate::Machine::Cuda;
-        let unqualified = names::components(name).pop().filter(|_| is_device);
-        let is_it = |entry: &Entry| {
-            has_name(entry, name) || unqualified.is_some_and(|n| has_name(entry, n))
-        };
+        let unqualified =
+            names::components(name.text()).pop().filter(|_| is_device).map(Lookup::Exact);
+        let is_it =
+            |entry: &Entry| name.is_of(entry) || unqualified.is_some_and(|name| name.is_of(entry));
         let entry = self.mentions(name, Kind::Type, seen_from).find(is_it);
         entry.map(|entry| type_reader::read(&entry)).transpose()
     }
 
+    /// The variables in namespaces whose names end so.
+    pub fn qualified_names(&self, end: &str) -> BTreeSet<String> {
+        let entries = self.mentions(Lookup::Exact(end), Kind::Variable, None);
+        let variables = entries.filter(|entry| entry.tag() == gimli::DW_TAG_variable);
+        variables
+            .filter_map(|entry| entry.qualified_name())
+            .filter(|own| names::matches(own, end))
+            .collect()
+    }
+
     fn mentions(
         &self,
-        name: &str,
+        name: Lookup<'_>,
         kind: Kind,
         seen_from: Option<&SourceFrame>,
     ) -> impl Iterator<Item = Entry> + use<'_> {
         let mut mentions = Vec::new();
         if self.has_debug_info() {
-            mentions.extend(self.dwarf().index().find(name, kind));
+            mentions.extend(self.dwarf().index().find(name.text(), kind));
         }
         let own_unit = seen_from.and_then(SourceFrame::unit);
         mentions.sort_by_key(|mention| Some(mention.unit) != own_unit);
-        mentions.into_iter().filter_map(|at| self.dwarf().entry(at.unit, at.offset).ok())
+        let homes: Vec<_> = match name {
+            Lookup::Exact(_) => vec![None],
+            Lookup::InFunction(_) => {
+                mentions.retain(|mention| Some(mention.unit) == own_unit);
+                seen_from
+                    .iter()
+                    .flat_map(|frame| frame.enclosing_functions())
+                    .map(|entry| Some(entry.id()))
+                    .collect()
+            }
+        };
+        let entries =
+            mentions.into_iter().filter_map(|at| self.dwarf().entry(at.unit, at.offset).ok());
+        entries.filter(move |entry| {
+            homes.contains(&entry.enclosing_function().map(|function| function.id()))
+        })
     }
 }
 
-fn has_name(entry: &Entry, name: &str) -> bool {
-    entry.qualified_name().is_some_and(|own| names::equivalent(&own, name))
+/// A name, and where to look for it.
+#[derive(Clone, Copy)]
+pub enum Lookup<'a> {
+    /// Declared in the frame's function, or one of its template parameters.
+    InFunction(&'a str),
+    /// Fully qualified, and outside all functions.
+    Exact(&'a str),
+}
+
+impl<'a> Lookup<'a> {
+    pub fn text(self) -> &'a str {
+        let (Self::InFunction(text) | Self::Exact(text)) = self;
+        text
+    }
+
+    fn matches(self, qualified: &str) -> bool {
+        match self {
+            Self::InFunction(name) => names::matches(qualified, name),
+            Self::Exact(name) => names::equivalent(qualified, name),
+        }
+    }
+
+    fn is_of(self, entry: &Entry) -> bool {
+        entry.qualified_name().is_some_and(|own| self.matches(&own))
+    }
 }

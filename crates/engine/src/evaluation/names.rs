@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use debuginfo::location::Expression;
 use debuginfo::types::{Encoding, Kind, Space, Type};
-use debuginfo::{FileAddr, Global, SourceFrame, Storage, Symbol, Variable, names};
+use debuginfo::{FileAddr, Global, Lookup, SourceFrame, Storage, Symbol, Variable, names};
 use expr::{Address, Name, Place, Result, Scope, Value, builtin};
 use host::cpu::{Cpu, Native};
 
+use super::View;
 use crate::images::{Image, Images, Side};
 use crate::stack::Frame;
-use crate::target::because;
+use crate::target::{Target, because};
 
 const WARP_SIZE: u128 = 32;
 
@@ -34,6 +35,8 @@ pub(crate) struct Names<'a> {
     is_gpu: bool,
     code: Option<(Rc<Image>, FileAddr)>,
     source: Option<SourceFrame>,
+    /// `None` for a place that many threads may come to.
+    view: Option<View<'a>>,
 }
 
 fn bound(variable: Binding, ty: Type) -> Name<Binding> {
@@ -45,9 +48,10 @@ fn at(address: u64, ty: Type) -> Name<Binding> {
 }
 
 impl<'a> Names<'a> {
-    pub fn in_frame(images: &'a Images, history: &'a [Value], frame: Option<&Frame>) -> Self {
+    pub fn in_frame(target: &'a Target, history: &'a [Value], frame: Option<&'a Frame>) -> Self {
         Self {
-            images,
+            images: &target.images,
+            view: Some(View::of_frame(target, frame)),
             history,
             is_gpu: frame.is_some_and(|frame| frame.thread.side() != Side::Host),
             code: frame
@@ -72,6 +76,7 @@ impl<'a> Names<'a> {
             is_gpu: image.is_gpu_code(),
             code: Some((image.clone(), pc)),
             source,
+            view: None,
         }
     }
 
@@ -80,7 +85,15 @@ impl<'a> Names<'a> {
         let (Some((image, pc)), Some(source)) = (&self.code, &self.source) else {
             return Err(because("No frame selected.").into());
         };
-        bind(image, variable, variable.storage(Some(*pc))?, source.frame_base(*pc)?)
+        let (storage, frame_base) = (variable.storage(Some(*pc))?, source.frame_base(*pc)?);
+        let ty = variable
+            .ty_with_bounds(&|bound| self.view?.computed(image, bound, frame_base.as_ref()).ok())?;
+        let space = variable.space();
+        Ok(Name::Variable {
+            variable: Binding::Variable { image: image.clone(), storage, space, frame_base },
+            ty,
+            space,
+        })
     }
 
     fn debugger_variable(&self, name: &str) -> Result<Name<Binding>> {
@@ -164,12 +177,43 @@ impl<'a> Names<'a> {
         if let Some(anchored) = name.strip_prefix("::") {
             return vec![anchored.to_owned()];
         }
-        let function = self.source.as_ref().and_then(|source| source.function.as_deref());
-        let scopes = names::components(function.unwrap_or(""));
-        (0..scopes.len())
-            .rev()
-            .map(|depth| [&scopes[..depth], &[name]].concat().join("::"))
-            .collect()
+        let function =
+            self.source.as_ref().map(|source| [source.function.clone(), source.outermost_name()]);
+        let mut spellings =
+            Vec::from_iter(self.source.as_ref().and_then(|source| source.imported(name)));
+        for function in function.iter().flatten().flatten() {
+            let scopes = names::components(function);
+            for depth in (1..scopes.len()).rev() {
+                let scope = scopes[..depth].join("::");
+                let class = self.find_type(Lookup::Exact(&scope)).ok().flatten();
+                let classes = class.map_or_else(|| vec![scope], |class| class.class_names());
+                spellings.extend(classes.iter().map(|scope| format!("{scope}::{name}")));
+            }
+        }
+        spellings.push(name.to_owned());
+        spellings
+    }
+
+    fn find_type(&self, name: Lookup<'_>) -> Result<Option<Type>> {
+        let mut images = self.search_order().into_iter().chain(self.images.embedded());
+        Ok(images
+            .find_map(|image| image.module.type_named(name, self.source_in(image)).transpose())
+            .transpose()?)
+    }
+
+    fn find_global(&self, name: Lookup<'_>) -> Result<Option<Name<Binding>>> {
+        for image in self.search_order() {
+            match image.module.global(name, self.source_in(image))? {
+                Some(Global::Variable(variable)) => {
+                    return self.bind_global(image, name.text(), &variable).map(Some);
+                }
+                Some(Global::Enumerator(ty, value)) => {
+                    return Ok(Some(Name::Known(Value::of_number(ty, value as u128))));
+                }
+                None => {}
+            }
+        }
+        Ok(None)
     }
 
     fn source_in(&self, image: &Rc<Image>) -> Option<&SourceFrame> {
@@ -199,7 +243,7 @@ impl<'a> Names<'a> {
                 return Ok(at(executable.loaded(copy.range.start), variable.ty()?));
             }
         }
-        bind(image, variable, storage, None)
+        bind(image, variable, storage)
     }
 
     /// Host code has a variable for each `__device__` one, which never holds its value.
@@ -214,8 +258,8 @@ impl<'a> Names<'a> {
         }
         for image in self.images.on_gpus().filter(|image| !image.is_drivers_own()) {
             if let Some(symbol) = data_symbol(image, name) {
-                return Ok(Some(match image.module.global(name, None)? {
-                    Some(Global::Variable(own)) => bind(image, &own, own.storage(None)?, None)?,
+                return Ok(Some(match image.module.global(Lookup::Exact(name), None)? {
+                    Some(Global::Variable(own)) => bind(image, &own, own.storage(None)?)?,
                     _ => match variable.ty()?.kind() {
                         // A managed variable's stand-in is a pointer to it.
                         Kind::Pointer { target, .. } if symbol.is_managed => {
@@ -248,14 +292,9 @@ fn data_symbol<'a>(image: &'a Image, name: &str) -> Option<&'a Symbol> {
     data.find(|symbol| symbol.name.contains(base) && symbol.display_name() == name)
 }
 
-fn bind(
-    image: &Rc<Image>,
-    variable: &Variable,
-    storage: Storage,
-    frame_base: Option<Expression>,
-) -> Result<Name<Binding>> {
+fn bind(image: &Rc<Image>, variable: &Variable, storage: Storage) -> Result<Name<Binding>> {
     let space = variable.space();
-    let binding = Binding::Variable { image: image.clone(), storage, space, frame_base };
+    let binding = Binding::Variable { image: image.clone(), storage, space, frame_base: None };
     Ok(Name::Variable { variable: binding, ty: variable.ty()?, space })
 }
 
@@ -268,38 +307,48 @@ impl Scope for Names<'_> {
         }
         let variables =
             self.source.as_ref().map(SourceFrame::variables).transpose()?.unwrap_or_default();
-        match variables.iter().find(|variable| variable.name == name) {
-            Some(variable) => self.bind_local(variable).map(Some),
+        let own = variables.into_iter().find(|variable| variable.name == name);
+        match own.or_else(|| self.source.as_ref()?.outer_static(name)) {
+            Some(variable) => self.bind_local(&variable).map(Some),
             None => Ok(self.gpu_builtin(name)),
         }
     }
 
     fn global(&self, name: &str) -> Result<Option<Name<Binding>>> {
         let (images, spellings) = (self.search_order(), self.spellings(name));
-        let candidates =
-            || spellings.iter().flat_map(|name| images.iter().map(move |image| (name, *image)));
-        for (name, image) in candidates() {
-            match image.module.global(name, self.source_in(image))? {
-                Some(Global::Variable(variable)) => {
-                    return self.bind_global(image, name, &variable).map(Some);
-                }
-                Some(Global::Enumerator(ty, value)) => {
-                    return Ok(Some(Name::Known(Value::of_number(ty, value as u128))));
-                }
-                None => {}
-            }
+        if let Some(found) =
+            lookups(name, &spellings).find_map(|name| self.find_global(name).transpose())
+        {
+            return found.map(Some);
         }
-        Ok(candidates().find_map(|(name, image)| Self::by_symbol(image, name)))
+        let mut candidates =
+            spellings.iter().flat_map(|name| images.iter().map(move |image| (name, *image)));
+        // A cubin does not record `using namespace`, so a name that only one namespace has is enough.
+        let only_one = || {
+            let all = self
+                .code
+                .as_ref()
+                .map(|(image, _)| image.module.qualified_names(name))
+                .unwrap_or_default();
+            all.first()
+                .filter(|_| all.len() == 1)
+                .and_then(|only| self.find_global(Lookup::Exact(only)).transpose())
+        };
+        candidates
+            .find_map(|(name, image)| Self::by_symbol(image, name))
+            .map(Ok)
+            .or_else(only_one)
+            .transpose()
     }
 
     fn type_named(&self, name: &str) -> Result<Option<Type>> {
-        for name in self.spellings(name) {
-            for image in self.search_order().into_iter().chain(self.images.embedded()) {
-                if let Some(ty) = image.module.type_named(&name, self.source_in(image))? {
-                    return Ok(Some(ty));
-                }
-            }
-        }
-        Ok(None)
+        lookups(name, &self.spellings(name))
+            .find_map(|name| self.find_type(name).transpose())
+            .transpose()
     }
+}
+
+fn lookups<'a>(name: &'a str, spellings: &'a [String]) -> impl Iterator<Item = Lookup<'a>> {
+    let in_function = (!name.starts_with("::")).then_some(Lookup::InFunction(name));
+    in_function.into_iter().chain(spellings.iter().map(|name| Lookup::Exact(name)))
 }

@@ -91,6 +91,16 @@ impl<'a> View<'a> {
         code.evaluate(&Evaluation { view: self, image, frame_base, is_unwinding: false }, None)
     }
 
+    /// Evaluates an expression that gives a number.
+    pub(super) fn computed(
+        &self,
+        image: &Image,
+        code: &Expression,
+        frame_base: Option<&Expression>,
+    ) -> Result<u64> {
+        code.address(&Evaluation { view: self, image, frame_base, is_unwinding: false }, None)
+    }
+
     fn bytes_of(&self, part: &Part, size: u64, space: Space) -> Result<Vec<u8>> {
         let size = size.min(MAX_PIECED_BYTES) as usize;
         match part {

@@ -13,7 +13,7 @@ use crate::target::Thread;
 /// A GPU function returns a number in this register and the next.
 const GPU_RESULT: u32 = 4;
 /// Anything larger is returned in memory, whatever it is made of.
-const MAX_REGISTER_RESULT: u64 = 64;
+const MAX_REGISTER_RESULT: u64 = 16;
 const MAX_NESTING: usize = 64;
 
 impl Engine {
@@ -53,72 +53,68 @@ fn gpu_place(view: &View<'_>, ty: &Type) -> Result<Place> {
 }
 
 fn host_place(view: &View<'_>, ty: &Type) -> Result<Place> {
+    let is_complex = matches!(ty.kind(), Kind::Base { encoding: Encoding::Complex(_), .. });
+    ensure!(
+        !is_complex || ty.size() <= MAX_REGISTER_RESULT,
+        "where a {ty} is returned is not known"
+    );
     let mut parts = Vec::new();
-    if ty.size() <= MAX_REGISTER_RESULT {
-        flatten(ty, 0, ty.size() <= 16, 0, &mut parts)?;
-    }
-    Ok(
-        match Native::result_place(ty.size(), &parts)
-            .with_context(|| format!("where a {ty} is returned is not known"))?
-        {
-            ResultPlace::PointedAt(register) => Place::Memory(Address::generic(
-                view.word(crate::stack::Saved::Register(register.into()))?,
-            )),
-            ResultPlace::Registers(registers) => {
-                let mut bytes = Vec::new();
-                for (register, size) in registers {
-                    bytes.extend(view.variable_register(register.into(), size)?);
-                }
-                Place::of_bytes(&bytes)
+    let is_trivial = ty.size() <= MAX_REGISTER_RESULT && flatten(ty, 0, 0, &mut parts)?;
+    // What is not trivial to copy is returned as if it were large.
+    let place = Native::result_place(if is_trivial { ty.size() } else { u64::MAX }, &parts);
+    Ok(match place.with_context(|| format!("where a {ty} is returned is not known"))? {
+        ResultPlace::PointedAt(register) => Place::Memory(Address::generic(
+            view.word(crate::stack::Saved::Register(register.into()))?,
+        )),
+        ResultPlace::Registers(registers) => {
+            let mut bytes = Vec::new();
+            for (register, size) in registers {
+                bytes.extend(view.variable_register(register.into(), size)?);
             }
-        },
-    )
+            Place::of_bytes(&bytes)
+        }
+    })
 }
 
-/// `may_be_in_registers` is false where a class's constructors make no difference.
-fn flatten(
-    ty: &Type,
-    offset: u64,
-    may_be_in_registers: bool,
-    depth: usize,
-    parts: &mut Vec<ResultPart>,
-) -> Result<()> {
+/// Collects the numbers that a value is made of. Returns false if it is not trivial to copy.
+fn flatten(ty: &Type, offset: u64, depth: usize, parts: &mut Vec<ResultPart>) -> Result<bool> {
     ensure!(depth < MAX_NESTING && offset <= MAX_REGISTER_RESULT, "the result's type is damaged");
-    let mut inner = |ty: &Type, at: u64| {
-        flatten(ty, offset.saturating_add(at), may_be_in_registers, depth + 1, parts)
-    };
+    let unknown = || format!("where a {ty} is returned is not known");
+    let mut inner = Vec::new();
     match ty.kind() {
-        Kind::Array { element, count } => (0..count.unwrap_or(0).min(MAX_REGISTER_RESULT))
-            .try_for_each(|index| inner(element, index * element.size())),
-        Kind::Record(record) if may_be_in_registers && record.may_manage_itself() => {
-            bail!("whether a {ty} is returned in registers depends on its constructors")
+        Kind::Array { element, count } => {
+            let indices = 0..count.unwrap_or(0).min(MAX_REGISTER_RESULT);
+            inner.extend(indices.map(|index| (element.clone(), index * element.size())));
         }
+        Kind::Record(record) if record.manages_itself().with_context(unknown)? => return Ok(false),
         Kind::Record(record) => {
-            record.members()?.unwrap_or_default().iter().try_for_each(|member| {
+            for member in record.members()?.unwrap_or_default() {
                 match member.position {
-                    MemberPosition::Bytes(at) => inner(&member.ty, at),
+                    MemberPosition::Bytes(at) => inner.push((member.ty.clone(), at)),
                     MemberPosition::Bits { offset, width } => {
                         let bytes = offset / 8..(offset + u64::from(width)).div_ceil(8);
-                        bytes.into_iter().try_for_each(|at| inner(&expr::builtin::character(), at))
+                        inner.extend(bytes.map(|at| (expr::builtin::character(), at)));
                     }
-                    MemberPosition::Virtual { .. } => Ok(()),
+                    MemberPosition::Virtual { .. } => return Ok(false),
                 }
-            })
+            }
         }
         &Kind::Base { encoding: Encoding::Complex(kind), size, .. } => {
-            ensure!(size <= 16, "where a {ty} is returned is not known");
-            [0, size / 2].into_iter().try_for_each(|at| inner(&expr::builtin::float(kind), at))
+            inner.extend([0, size / 2].map(|at| (expr::builtin::float(kind), at)));
         }
-        Kind::Base { encoding: Encoding::Opaque, .. } => {
-            bail!("where a {ty} is returned is not known")
+        Kind::Base { encoding: Encoding::Opaque, .. } => bail!(unknown()),
+        Kind::Base { name, encoding, size } => {
+            // CUDA's `__half` and `__nv_bfloat16` are structs around an integer.
+            let is_float = matches!(encoding, Encoding::Float(_))
+                && !matches!(name.as_str(), "__half" | "__nv_bfloat16");
+            parts.push(ResultPart { offset, size: *size, is_float });
         }
-        Kind::Base { name, .. } if name.starts_with("__half") || name.starts_with("__nv_") => {
-            bail!("whether a {ty} is returned in registers depends on its constructors")
-        }
-        kind => {
-            let is_float = matches!(kind, Kind::Base { encoding: Encoding::Float(_), .. });
-            parts.push(ResultPart { offset, size: ty.size(), is_float });
-            Ok(())
+        _ => parts.push(ResultPart { offset, size: ty.size(), is_float: false }),
+    }
+    for (ty, at) in inner {
+        if !flatten(&ty, offset.saturating_add(at), depth + 1, parts)? {
+            return Ok(false);
         }
     }
+    Ok(true)
 }

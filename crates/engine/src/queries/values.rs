@@ -26,7 +26,7 @@ impl Engine {
     ) -> Result<T> {
         let frame = self.selected_frame()?;
         let view = View::of_frame(&self.target, frame.as_ref());
-        let names = Names::in_frame(&self.target.images, &self.history, frame.as_ref());
+        let names = Names::in_frame(&self.target, &self.history, frame.as_ref());
         let program =
             expr::compile(text, &names, &view).map_err(|error| match (&error, &frame) {
                 (expr::Error::UnknownName(_), Some(frame)) if !has_debug_info(frame) => {
@@ -70,7 +70,7 @@ impl Engine {
 
     pub(crate) fn describe_type(&self, text: &str, expand: bool) -> Result<String> {
         let frame = self.selected_frame()?;
-        let names = Names::in_frame(&self.target.images, &self.history, frame.as_ref());
+        let names = Names::in_frame(&self.target, &self.history, frame.as_ref());
         let (ty, is_named) =
             expr::type_of(text, &names, &View::of_frame(&self.target, frame.as_ref()))?;
         Ok(match ty.declared() {
@@ -96,7 +96,7 @@ impl Engine {
         kind: VariableKind,
         brief: bool,
     ) -> Result<Vec<protocol::Variable>> {
-        let names = Names::in_frame(&self.target.images, &self.history, Some(frame));
+        let names = Names::in_frame(&self.target, &self.history, Some(frame));
         let view = View::of_frame(&self.target, Some(frame));
         let show = |variable: &debuginfo::Variable| {
             let value = match names.bind_local(variable)? {

@@ -18,7 +18,9 @@ impl Engine {
         if events.is_empty() {
             if matches!(&self.state, State::MovingWarp(moving) if moving.deadline.is_some_and(|at| at <= Instant::now()))
             {
-                bail!("The GPU did not come back from its step; `kill` still works.");
+                bail!(
+                    "The warp could not be stopped in its step, and runs on; `kill` still works."
+                );
             }
             return Ok(false);
         }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use expr::Unavailable;
 use gpu::Warp;
 use protocol::StopReason;
 
@@ -105,14 +106,24 @@ impl Engine {
             all.filter(|warp| is_alike(warp)).take(WARPS_AT_ONCE).cloned().collect();
         let found = self.first_match(&warps, encounters)?;
         warps.truncate(found.as_ref().map_or(WARPS_AT_ONCE, |found| found.index + 1));
-        // A condition that can't be tested would fail alike in all the others.
-        let is_hopeless = found.as_ref().is_some_and(|found| found.verdict.is_err());
+        // These failures don't depend on the thread, and would only repeat.
+        let is_hopeless = found.as_ref().is_some_and(|found| {
+            found.verdict == Err(Unavailable::OptimizedOut.into())
+                || matches!(found.encounter.condition, Some(Err(_)))
+        });
         self.drop_hits(|other| {
             is_hopeless && is_alike(other) || warps.iter().any(|tested| tested.id == other.id)
         })?;
         let Some(Match { index, lane, encounter, verdict }) = found else { return Ok(false) };
         self.stop_at_breakpoint(Thread::Gpu(warps[index].clone(), lane), &encounter, verdict)
             .map(|()| true)
+    }
+
+    /// The breakpoint that one of a warp's active lanes is at, and meets the condition of.
+    pub(super) fn breakpoint_met_by(&self, warp: &Rc<Warp>) -> Result<Option<u32>> {
+        let (side, pc) = place(warp);
+        let found = self.first_match(std::slice::from_ref(warp), &self.encounters(side, pc))?;
+        Ok(found.map(|found| found.encounter.number))
     }
 
     /// Tests all lanes in rounds. Each round fetches the registers that the last one lacked, so

@@ -107,7 +107,7 @@ impl Engine {
             && moving.deadline.is_none()
         {
             moving.deadline = Some(Instant::now() + INTERRUPT_PATIENCE);
-            let addresses = moving.step.all_instructions(&self.target);
+            let addresses = moving.step.loop_catches(&self.target);
             self.target.gpu_mut()?.backend.cut_short(moving.step.warp.id.device, addresses);
         }
         Ok(())
@@ -147,14 +147,15 @@ impl Engine {
         let (before, lane) = (moving.step.warp.clone(), moving.step.lane);
         let neighbours =
             self.target.gpu()?.backend.warps_of_sm(before.id.device, before.id.sm, moving.warps)?;
+        let neighbours: Vec<_> = neighbours.into_iter().map(Rc::new).collect();
         let has_fault = neighbours.iter().any(|warp| warp.fault.is_some());
         let own = neighbours
-            .into_iter()
+            .iter()
             .find(|warp| warp.identity() == before.identity() && warp.has_lane(lane));
         if (has_fault || own.is_none()) && self.report_fault()? {
             return Ok(None);
         }
-        let Some(warp) = own.map(Rc::new) else {
+        let Some(warp) = own.cloned() else {
             let exited = self.target.gpu()?.coordinates(&before, lane);
             let next =
                 self.some_gpu_thread(self.state.previous()).or_else(|| self.some_host_thread());
@@ -184,9 +185,7 @@ impl Engine {
         if has_moved && self.check_breakpoints(&thread, pc)? {
             return Ok(None);
         }
-        if !warp.is_active(lane) {
-            self.mention_passed_breakpoints(&warp, moving);
-        }
+        self.mention_passed_breakpoints(&neighbours, moving)?;
         // A run that ends with no break has timed out at a barrier, with the pc already past it.
         let is_waiting = !warp.is_broken && moving.stops.is_some();
         match moving.step.advance(&self.target, warp, has_moved)? {
@@ -198,14 +197,15 @@ impl Engine {
         Ok(Some(Move::Instruction))
     }
 
-    fn mention_passed_breakpoints(&self, warp: &Warp, moving: &mut Moving) {
-        for encounter in self.encounters(Side::Gpu(warp.id.device), warp.active_pc()) {
-            if moving.passed.insert(encounter.number) {
-                self.notice(format!(
-                    "[Other lanes of the warp came to breakpoint {} during the step]",
-                    encounter.number
-                ));
+    /// A step stops at breakpoints only for its own thread, and tells of the others'.
+    fn mention_passed_breakpoints(&self, warps: &[Rc<Warp>], moving: &mut Moving) -> Result<()> {
+        for warp in warps.iter().filter(|warp| warp.is_broken) {
+            if let Some(number) =
+                self.breakpoint_met_by(warp)?.filter(|&number| moving.passed.insert(number))
+            {
+                self.notice(format!("[Other threads came to breakpoint {number} during the step]"));
             }
         }
+        Ok(())
     }
 }

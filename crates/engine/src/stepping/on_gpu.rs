@@ -192,30 +192,21 @@ impl GpuStep {
             .collect()
     }
 
-    /// Every instruction that the warp may be looping over, the likeliest first.
-    pub fn all_instructions(&self, target: &Target) -> Vec<u64> {
+    /// Where the warp can be caught if it loops, the likeliest first. Optimised code has none.
+    pub fn loop_catches(&self, target: &Target) -> Vec<u64> {
         let (side, pc) = (Side::Gpu(self.warp.id.device), self.warp.pc(self.lane));
-        let own = target.images.at(side, pc);
-        let mut functions = Vec::new();
-        for image in target.images.on(side) {
-            let is_own = own.is_some_and(|own| Rc::ptr_eq(own, image));
-            let symbols = image.module.symbols().iter().filter(|symbol| symbol.is_function);
-            let range = |symbol: &debuginfo::Symbol| {
-                image.loaded(symbol.range.start)..image.loaded(symbol.range.end)
-            };
-            // Another kernel can't be called.
-            let reachable =
-                symbols.filter(|symbol| !symbol.is_kernel || range(symbol).contains(&pc));
-            functions.extend(
-                reachable.map(|symbol| (!range(symbol).contains(&pc), !is_own, range(symbol))),
-            );
-        }
-        functions.sort_by_key(|(is_other_function, is_other_image, _)| {
-            (*is_other_function, *is_other_image)
-        });
-        functions
-            .into_iter()
-            .flat_map(|(.., range)| range.step_by(INSTRUCTION_BYTES as usize))
+        let Some(image) = target.images.at(side, pc) else { return Vec::new() };
+        let pc = image.in_file(pc);
+        let callees =
+            image.module.symbols().iter().filter(|symbol| symbol.is_function && !symbol.is_kernel);
+        let others =
+            callees.filter(|symbol| !symbol.range.contains(&pc)).map(|symbol| symbol.range.start);
+        let own = [pc, image.in_file(self.warp.grid.entry)];
+        let flows =
+            own.into_iter().chain(others).filter_map(|function| PtxFlow::at(image, function));
+        flows
+            .flat_map(|flow| flow.repeatable_branches())
+            .map(|branch| image.loaded(branch))
             .collect()
     }
 }

@@ -1,11 +1,13 @@
 //! The flow of control in a `-G` cubin's function, read from its PTX.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use debuginfo::{FileAddr, LineRow};
 use ptx::listing::{Access, Control, Listing};
 
 use super::line::Onward;
+use super::on_gpu::INSTRUCTION_BYTES;
 use crate::images::Image;
 
 pub(crate) struct PtxFlow {
@@ -51,12 +53,30 @@ impl PtxFlow {
             Control::Continues | Control::Call { .. } | Control::Barrier => vec![next],
             Control::Return { conditional } => Vec::from_iter(conditional.then_some(next)),
             Control::Branch { to_line, conditional } => {
-                let after_label = self.rows.iter().filter(|row| line_of(row) >= to_line);
-                let target = after_label.min_by_key(|row| line_of(row))?.range.start;
-                [target].into_iter().chain(conditional.then_some(next)).collect()
+                [self.label(to_line)?].into_iter().chain(conditional.then_some(next)).collect()
             }
         };
         Some(Onward { successors, needs_stop: control == Control::Barrier })
+    }
+
+    fn label(&self, line: u32) -> Option<FileAddr> {
+        let after = self.rows.iter().filter(|row| line_of(row) >= line);
+        after.min_by_key(|row| line_of(row)).map(|row| row.range.start)
+    }
+
+    /// The branches that a thread which is just past them could run again, and be there again.
+    pub fn repeatable_branches(&self) -> Vec<FileAddr> {
+        let branch = |row: &LineRow| match self.listing.control(line_of(row)) {
+            Control::Branch { to_line, .. } => Some((row.range.clone(), self.label(to_line)?)),
+            _ => None,
+        };
+        let branches: Vec<_> = self.rows.iter().filter_map(branch).collect();
+        let targets: HashSet<_> = branches.iter().map(|(_, target)| *target).collect();
+        let repeatable = branches.iter().filter(|(code, target)| {
+            code.end.0 - code.start.0 == INSTRUCTION_BYTES
+                && (*target == code.end || !targets.contains(&code.end))
+        });
+        repeatable.map(|(code, _)| code.start).collect()
     }
 
     /// Whether a thread that went from one address to the other has run just what lies between.

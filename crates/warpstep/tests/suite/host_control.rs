@@ -24,6 +24,16 @@ tests! {
         ");
     }
 
+    fn breakpoints_at_one_address_are_all_hit() {
+        check("--args flow calls", "
+            > tbreak factorial
+            > tbreak factorial
+            > run
+            > continue
+            [Inferior 1 (process [..]) exited normally]
+        ");
+    }
+
     fn an_address_given_before_the_run_moves_with_the_program() {
         check("--args flow calls", "> break *factorial\n> run\nBreakpoint 1, factorial (n=[..]");
     }
@@ -54,8 +64,8 @@ tests! {
             * 5 LWP [..] add (worker=3, round=0) [..]
             > thread 1
             [Switching to thread 1 (LWP [..])]
-            > backtrace
-            #[..] in main ([..]
+            > thread
+            [Current thread is 1 (LWP [..])]
             > thread 9
             Unknown thread 9.
         ");

@@ -111,6 +111,45 @@ tests! {
         ");
     }
 
+    fn names_mean_what_they_mean_to_the_compiler() {
+        check("scopes", "
+            > break scopes.cpp:@IN_TEMPLATE if Size == 16
+            > break scopes.cpp:@IN_LAMBDA
+            > break Derived::total
+            > break scopes.cpp:@IN_MAIN
+            > run
+            > print Size + sizeof(Item)
+            $1 = 18
+            > continue
+            > print count * 10 + Limit
+            $2 = 67
+            > continue
+            > print count * 10 + Limit
+            $3 = 83
+            > print this->count
+            $4 = 8
+            > continue
+            > print count * 1000 + Limit + Size
+            $5 = 4101
+            > print only
+            $6 = 5
+        ");
+        check("scopes", "> break sized<16>\n> run\n= @IN_TEMPLATE");
+    }
+
+    fn variable_length_arrays() {
+        check("scopes", "
+            > break scopes.cpp:@IN_MAIN
+            > break scopes.cpp:@IN_MAIN if table[1][2] == 5
+            The size of int [] is not known here.
+            > run
+            > print table
+            $1 = {{0, 1, 2}, {3, 4, 5}}
+            > print table[1][2] + sizeof table
+            $2 = 29
+        ");
+    }
+
     fn returned_values() {
         for (function, value) in [
             ("makeMixed", "{ratio = 0.25, count = 3, mean = 8.5}"),
@@ -118,7 +157,7 @@ tests! {
             ("makeFloat", "2.75"),
             ("twice(double)", "3"),
             ("twice(int)", "2"),
-            ("makeOwner", "<unavailable: [..]constructors>"),
+            ("makeOwner", "{id = 9}"),
         ] {
             check("values", &format!("> break {function}\n> run\n> finish\nValue returned is $1 = {value}"));
         }

@@ -262,12 +262,12 @@ tests! {
             > stepi
             > continue
             total = -206593
-            > break frames.cu:36
-            > delete 1
             > break frames.cu:37
+            > tbreak frames.cu:36
+            > delete 1
             > run
             > next
-            CUDA thread hit Breakpoint 3, [..]
+            CUDA thread hit Breakpoint 2, [..]
         ");
     }
 
@@ -350,6 +350,38 @@ tests! {
             $2 = 2973
             > continue
             total = -206593
+        ");
+    }
+
+    fn stepping_over_every_kind_of_control_flow() {
+        check("warps", "
+            > tbreak warps.cu:@WARPS_FIRST if id == 1
+            > run
+            > next 3
+            = @WARPS_SYNC
+            = @WARPS_READ
+            = @WARPS_SHUFFLE
+            > print sum
+            $1 = 126
+            > next 7
+            = @WARPS_LOOP
+            = @WARPS_BODY
+            = @WARPS_LOOP
+            = @WARPS_SWITCH
+            = @WARPS_CASE
+            = @WARPS_PRINT
+            = @WARPS_SQUARE
+            > next 2
+            = @WARPS_VIRTUAL
+            > step
+            Square::corners (this=[..]) at warps.cu:@IN_VIRTUAL
+            > finish
+            Value returned is $2 = 4
+            > next 2
+            > print out[1]
+            $3 = 566
+            > continue
+            result 566
         ");
     }
 
@@ -467,6 +499,37 @@ tests! {
             session.play("CUDA thread received signal SIGINT, Interrupt.\n= 25");
         }
         session.play("> set var data[0] = 1\n> continue\nfinished");
+    }
+
+    fn an_endless_step_in_optimised_code_can_be_left() {
+        let mut session = start_with("--args faults-opt spin", &[("WARPSTEP_LOG", "debug")]);
+        session.play("> tbreak faults.cu:25\n> run");
+        session.type_in("next 100\n");
+        session.wait_for("advance");
+        session.interrupt();
+        session.answer();
+        session.play("> kill\n[Inferior 1 (process [..]) killed]\n> delete\n> run race\nfinished");
+    }
+
+    fn interrupt_stops_a_kernel_that_never_met_a_breakpoint() {
+        let mut session = start_with("--args faults spin", &[("WARPSTEP_LOG", "debug")]);
+        session.play("> tbreak faults.cu:59\n> run");
+        session.type_in("continue\n");
+        session.wait_for("resuming the GPU");
+        session.interrupt();
+        session.play("CUDA thread received signal SIGINT, Interrupt.\n> kill\n[Inferior 1 (process [..]) killed]");
+    }
+
+    fn gpu_off_never_starts_the_gpu_debugger() {
+        start_with("--gpu off reciprocal", &[("WARPSTEP_LOG", "debug")]).play("
+            > break reciprocal.cu:21
+            > run
+            ! driver
+            > print gpuData[0]
+            Cannot access memory at address 0x[..]
+            > continue
+            sum = 11.6675
+        ");
     }
 
     fn breakpoints_survive_a_device_reset() {

@@ -29,6 +29,14 @@ tests! {
         }
     }
 
+    fn a_line_that_is_all_inlined_calls() {
+        check("warps", "
+            > break warps.cu:@WARPS_SYNC if id == 3
+            > info breakpoints
+            1 [..] in warps at warps.cu:@WARPS_SYNC (GPU)
+        ");
+    }
+
     fn a_function_for_both_sides_has_two_locations() {
         check("spaces", "
             > break twice if threadIdx.x == 3
