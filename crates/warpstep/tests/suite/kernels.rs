@@ -324,9 +324,8 @@ tests! {
 
     fn stepping_follows_the_focused_lane_through_divergence() {
         check("frames", "
-            > tbreak frames.cu:41
+            > tbreak frames.cu:41 if id == 66
             > run
-            > cuda block 1 thread 2
             > next 5
             = 42
             = 44
