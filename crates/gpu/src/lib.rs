@@ -1,4 +1,4 @@
-//! One view of a GPU, whether it is behind NVIDIA's driver or in a core dump.
+//! One view of a GPU, whether it is behind NVIDIA's driver, in a core dump, or virtual.
 
 pub mod driver;
 pub mod dump;
@@ -150,6 +150,11 @@ pub trait Gpu {
     /// Whether an address that can't be read is one that the program could not use either.
     fn has_all_memory(&self) -> bool {
         true
+    }
+
+    /// `None` for machine code, which only NVIDIA's disassembler can show.
+    fn instructions(&self, _address: u64, _count: usize) -> Option<Vec<(u64, String)>> {
+        None
     }
 
     fn set_register(&self, _lane: LaneId, _register: Register, _value: u32) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod event;
+mod finding;
 mod gpu;
 mod program;
 mod request;
@@ -9,6 +10,7 @@ mod value;
 
 pub use connection::*;
 pub use event::*;
+pub use finding::*;
 pub use gpu::*;
 pub use program::*;
 pub use request::*;

@@ -1,0 +1,303 @@
+//! Finds accesses by two threads that nothing puts in order.
+//!
+//! Each word remembers its last write and two of its reads, with the time of each. Barriers order
+//! a block's accesses exactly. Warp-level synchronisation, and a fence that is followed by an atomic
+//! or volatile read, are taken to order more than they do, so that a correct program is never blamed.
+
+use std::collections::HashMap;
+
+use protocol::FindingKind;
+
+use super::inspection::{Request, Verb};
+use super::{Result, Runner};
+use crate::addresses::SHARED;
+use crate::code::{Strength, Wide};
+use crate::memory::{Home, Region};
+use crate::{lanes as each_lane, lock};
+
+const PAGE_WORDS: u64 = 256;
+
+/// A block's clock, and the times at which its threads last synchronised.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Order {
+    pub now: u32,
+    pub barrier: u32,
+    pub released: u32,
+    pub acquired: u32,
+}
+
+impl Order {
+    /// All accesses so far are earlier than the time that it returns.
+    pub fn advance(&mut self) -> u32 {
+        self.now = self.now.saturating_add(1);
+        self.now
+    }
+
+    pub fn acquire(&mut self) {
+        self.acquired = self.now;
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Touch {
+    time: u32,
+    site: u32,
+    block: u32,
+    thread: u16,
+    /// A bit for each byte of the word; none if there has been no access.
+    bytes: u8,
+    strength: Strength,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cell {
+    write: Touch,
+    /// The earliest that may still race, and the latest.
+    reads: [Touch; 2],
+}
+
+pub struct GlobalShadow {
+    pages: HashMap<u64, Box<[Cell]>>,
+    max_pages: usize,
+    pub is_full: bool,
+    /// The clock that all blocks share, and when each last published its writes.
+    pub now: u32,
+    pub released: HashMap<u32, u32>,
+}
+
+impl GlobalShadow {
+    pub fn covering(bytes: u64) -> Self {
+        let max_pages = (bytes / 4 / PAGE_WORDS) as usize;
+        Self { pages: HashMap::new(), max_pages, is_full: false, now: 0, released: HashMap::new() }
+    }
+}
+
+/// The cells of some memory, from one word on.
+struct Shadow<'a> {
+    cells: &'a mut [Cell],
+    first_word: u64,
+    /// `None` for shared memory, where what other blocks did is long past.
+    released: Option<&'a HashMap<u32, u32>>,
+}
+
+impl Runner<'_> {
+    #[inline(always)]
+    pub(super) fn check_races(
+        &mut self,
+        request: &Request<'_>,
+        region: Region,
+        addresses: &Wide,
+        lanes: u32,
+    ) -> Result {
+        match (region.home, self.env.shadow) {
+            _ if self.block.order.now == u32::MAX => Ok(()),
+            // The reserved part is for NVIDIA's headers.
+            (Home::Shared, _) if region.start != SHARED => {
+                self.check_shared(request, addresses, lanes)
+            }
+            (Home::Arena { .. } | Home::Registered, Some(_)) => {
+                self.check_global(request, region.home, addresses, lanes)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_shared(&mut self, request: &Request<'_>, addresses: &Wide, lanes: u32) -> Result {
+        let mut cells = std::mem::take(&mut self.block.cells);
+        let shadow = Shadow { cells: &mut cells, first_word: SHARED / 4, released: None };
+        let outcome = self.check_cells(shadow, request, Home::Shared, addresses, lanes);
+        self.block.cells = cells;
+        outcome
+    }
+
+    fn check_global(
+        &mut self,
+        request: &Request<'_>,
+        home: Home,
+        addresses: &Wide,
+        mut rest: u32,
+    ) -> Result {
+        let Some(mut all) = self.env.shadow.map(lock) else { return Ok(()) };
+        let GlobalShadow { pages, released, max_pages, is_full, .. } = &mut *all;
+        while rest != 0 && !*is_full {
+            let page_of = |lane: usize| addresses[lane] / 4 / PAGE_WORDS;
+            let page = page_of(rest.trailing_zeros() as usize);
+            let lanes =
+                each_lane(rest).fold(0, |all, lane| all | u32::from(page_of(lane) == page) << lane);
+            let cells = pages
+                .entry(page)
+                .or_insert_with(|| vec![Cell::default(); PAGE_WORDS as usize].into());
+            self.check_cells(
+                Shadow { cells, first_word: page * PAGE_WORDS, released: Some(released) },
+                request,
+                home,
+                addresses,
+                lanes,
+            )?;
+            (rest, *is_full) = (rest & !lanes, pages.len() > *max_pages);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn check_cells(
+        &mut self,
+        shadow: Shadow<'_>,
+        request: &Request<'_>,
+        home: Home,
+        addresses: &Wide,
+        lanes: u32,
+    ) -> Result {
+        let (order, is_shared, first_thread) =
+            (self.block.order, shadow.released.is_none(), self.warp.thread(0) as u16);
+        let (block, all_bytes) = (self.block.number as u32, ((1 << request.size.min(4)) - 1) as u8);
+        let template = Touch {
+            time: order.now,
+            site: self.site(),
+            block,
+            thread: 0,
+            bytes: 0,
+            strength: request.strength,
+        };
+        let is_past = |old: &Touch| {
+            old.bytes == 0 || old.time < order.barrier && (is_shared || old.block == block)
+        };
+        for lane in each_lane(lanes) {
+            let new = Touch {
+                thread: first_thread + lane as u16,
+                bytes: all_bytes << (addresses[lane] % 4),
+                ..template
+            };
+            let first = (addresses[lane] / 4 - shadow.first_word) as usize;
+            for cell in &mut shadow.cells[first..first + request.size.div_ceil(4) as usize] {
+                let may_clash = |old: &Touch| {
+                    !is_past(old)
+                        && old.bytes & new.bytes != 0
+                        && (old.thread, old.block) != (new.thread, block)
+                };
+                if may_clash(&cell.write)
+                    || request.verb != Verb::Read && cell.reads.iter().any(may_clash)
+                {
+                    let earlier = [
+                        (cell.write, Verb::Write),
+                        (cell.reads[0], Verb::Read),
+                        (cell.reads[1], Verb::Read),
+                    ];
+                    let earlier = earlier.into_iter().filter(|(old, verb)| {
+                        may_clash(old) && (*verb, request.verb) != (Verb::Read, Verb::Read)
+                    });
+                    self.judge(earlier, shadow.released, request, (home, addresses), lane)?;
+                }
+                if request.verb != Verb::Read {
+                    cell.write = new;
+                } else {
+                    cell.reads[usize::from(!is_past(&cell.reads[0]))] = new;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn judge(
+        &mut self,
+        mut earlier: impl Iterator<Item = (Touch, Verb)>,
+        released: Option<&HashMap<u32, u32>>,
+        request: &Request<'_>,
+        (home, addresses): (Home, &Wide),
+        lane: usize,
+    ) -> Result {
+        let is_race = |&(old, verb): &(Touch, Verb)| {
+            let is_expected =
+                match (old.strength.min(request.strength), old.strength.max(request.strength)) {
+                    (_, Strength::Plain | Strength::Counting) => {
+                        old.strength != Strength::Plain && request.strength != Strength::Plain
+                    }
+                    (Strength::Plain, Strength::Settling) => {
+                        verb == Verb::Read || request.verb == Verb::Read
+                    }
+                    _ => true,
+                };
+            !is_expected
+                && !self.is_ordered(&old, lane, released)
+                && !self.changes_nothing(&old, request, home, addresses, lane)
+        };
+        let Some((old, mut verb)) = earlier.find(is_race) else { return Ok(()) };
+        if old.strength != Strength::Plain {
+            verb = Verb::Update;
+        }
+        let kind =
+            if home == Home::Shared { FindingKind::SharedRace } else { FindingKind::GlobalRace };
+        self.report((kind, Some(old.site)), 1 << lane, request.verb.past(), |runner| {
+            let between = if old.block == runner.block.number as u32 {
+                "no barrier"
+            } else {
+                "no synchronisation"
+            };
+            let why = format!("which another thread has {} with {between} in between", verb.past());
+            let other = runner.party(verb.past(), old.block.into(), old.thread.into(), old.site);
+            crate::Finding {
+                parties: vec![other],
+                ..runner.about_access(kind, request, addresses[lane], &why)
+            }
+        })
+    }
+
+    fn lane_of(&self, old: &Touch) -> Option<usize> {
+        let is_own =
+            old.block == self.block.number as u32 && u32::from(old.thread / 32) == self.warp.number;
+        is_own.then_some(usize::from(old.thread % 32))
+    }
+
+    fn is_ordered(&self, old: &Touch, lane: usize, released: Option<&HashMap<u32, u32>>) -> bool {
+        let order = self.block.order;
+        let released = match released.filter(|_| old.block != self.block.number as u32) {
+            Some(all) => all.get(&old.block).copied().unwrap_or(0),
+            None => order.released,
+        };
+        let have_met =
+            |other: usize| old.time < self.warp.met_at[lane].min(self.warp.met_at[other]);
+        old.time < released.min(order.acquired) || self.lane_of(old).is_some_and(have_met)
+    }
+
+    /// Threads may all write one value, as they do to raise a flag.
+    fn changes_nothing(
+        &self,
+        old: &Touch,
+        request: &Request<'_>,
+        home: Home,
+        addresses: &Wide,
+        lane: usize,
+    ) -> bool {
+        let Some(store) = request.stored else { return false };
+        let (base, mask) = (self.warp.path().frame.base, u32::MAX >> (32 - 8 * store.piece_bytes));
+        let matches = |other: &dyn Fn(u32, crate::code::Slot) -> u32| {
+            (0..)
+                .zip(&store.pieces)
+                .all(|(at, &piece)| (self.word(base, piece, lane) ^ other(at, piece)) & mask == 0)
+        };
+        let in_memory = |at: u32, _| {
+            self.read(
+                home,
+                lane,
+                addresses[lane] + u64::from(at * store.piece_bytes),
+                store.piece_bytes,
+            )
+        };
+        // Another lane of this very store has not written yet.
+        match self
+            .lane_of(old)
+            .filter(|&other| old.site == self.site() && addresses[other] == addresses[lane])
+        {
+            Some(other) => matches(&|_, piece| self.word(base, piece, other)),
+            None => matches(&in_memory),
+        }
+    }
+
+    pub(super) fn release(&mut self) {
+        self.block.order.released = self.block.order.advance();
+        if let Some(shadow) = self.env.shadow {
+            lock(shadow).released.insert(self.block.number as u32, self.block.order.released);
+        }
+    }
+}
