@@ -41,6 +41,9 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
         ("launches", "nvcc -g -G launches.cu"),
         ("spaces", "nvcc -g -G -maxrregcount=24 spaces.cu"),
         ("warps", "nvcc -g -G warps.cu"),
+        ("instructions", "nvcc instructions.cu"),
+        ("textures", "nvcc textures.cu"),
+        ("runtime", "nvcc -g -G runtime.cu"),
         ("devices", "nvcc -g -G devices.cu"),
     ],
 ];

@@ -54,6 +54,7 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("Breakpoints", &[
         command("break", &["b", "br"], "[PLACE] [if CONDITION]", "Stop at FILE:LINE, LINE, FUNCTION or *ADDRESS, on the host or in a kernel.", |c, a| breakpoints::add(c, a, false)),
         command("tbreak", &["tb"], "[PLACE] [if CONDITION]", "Stop there once.", |c, a| breakpoints::add(c, a, true)),
+        command("watch", &[], "EXPRESSION [if CONDITION]", "On the virtual GPU, stop in the thread that changes this GPU memory.", breakpoints::watch),
         command("condition", &["cond"], "NUMBER [CONDITION]", "Change or remove a breakpoint's condition.", breakpoints::condition),
         command("delete", &["d"], "[NUMBERS]", "Remove these breakpoints, or all.", breakpoints::delete),
         command("disable", &["dis"], "[NUMBERS]", "Turn these breakpoints off, or all.", |c, a| breakpoints::enable(c, a, false)),
@@ -79,6 +80,7 @@ const GROUPS: &[(&str, &[Command])] = &[
         command("info cuda warps", &[], "[COORDINATES]", "List the warps of the focused SM.", |c, a| stack::gpu_table(c, a, GpuView::Warps)),
         command("info cuda lanes", &[], "[COORDINATES]", "List the lanes of the focused warp.", |c, a| stack::gpu_table(c, a, GpuView::Lanes)),
         command("set cuda break_on_launch", &[], "none|application|system|all", "Stop at the start of each kernel.", settings::break_on_launch),
+        command("set cuda check", &[], "bounds|auto|all", "Choose which bugs the virtual GPU stops at.", settings::checks),
     ]),
     ("Data", &[
         command("print", &["p", "inspect"], "[/FORMAT] [EXPRESSION]", "Show a value. FORMAT is one of x, z, o, t, d, u, c, f and a.", data::print),

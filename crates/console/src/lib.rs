@@ -18,6 +18,7 @@ macro_rules! ask {
     };
 }
 
+pub mod check;
 mod commands;
 mod input;
 mod render;

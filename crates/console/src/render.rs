@@ -1,6 +1,7 @@
 //! The engine's data as text, in the shapes that gdb's users and scripts know.
 
 pub(crate) mod breakpoints;
+pub(crate) mod findings;
 mod frames;
 pub(crate) mod gpu;
 mod stops;

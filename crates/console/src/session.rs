@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use protocol::{Connection, Event, Focus, Launch, Message, Reply, Request, StopReason};
+use protocol::{
+    Connection, Event, FindingKind, Focus, Launch, Message, Reply, Request, StopReason,
+};
 use signal_hook::iterator::Signals;
 
 use crate::commands;
-use crate::render::Palette;
+use crate::render::{Palette, findings};
 use crate::sources::{self, Sources};
 
 /// How deeply command files may `source` one another.
@@ -111,6 +113,12 @@ impl Console {
         match self.connection.messages.recv().context("The engine has ended")? {
             Message::Reply(reply) => return Ok(Some(reply)),
             Message::Event(Event::Notice(text)) => say!("{text}"),
+            Message::Event(Event::Findings(all)) => {
+                for finding in all.iter().filter(|it| it.kind != FindingKind::Leak && it.count > 1)
+                {
+                    say!("[{}]", findings::summary(finding));
+                }
+            }
             Message::Event(Event::Stopped(stop)) => {
                 self.outcome = Some(matches!(stop.reason, StopReason::Stepped { .. }));
                 self.show_stop(&stop);

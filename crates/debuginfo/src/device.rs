@@ -25,6 +25,8 @@ pub enum Slot {
     },
     /// In local memory.
     Local(u32),
+    /// In local memory, so far below the stack pointer. Only the virtual GPU has these.
+    InFrame(u32),
     Unknown,
 }
 
@@ -40,6 +42,7 @@ impl Slot {
             7 => Self::Spilled { register: index >> 16, offset: index & 0xffff },
             9 => Self::UniformPredicate(index),
             11 => Self::UniformRegister(index),
+            12 => Self::InFrame(index),
             _ => Self::Unknown,
         }
     }
@@ -116,7 +119,11 @@ impl RegisterMap {
     /// the newest copy first.
     pub fn slots(&self, register: RegisterNumber, word: u32, pc: FileAddr) -> Vec<Slot> {
         let pc = pc.0.wrapping_sub(self.start.0);
-        let holds = |r: &&Residence| r.word == word && r.written_at < pc && pc <= r.last_read_at;
+        let holds = |r: &&Residence| {
+            r.word == word
+                && (r.written_at < pc || matches!(r.slot, Slot::InFrame(_)))
+                && pc <= r.last_read_at
+        };
         let mut current: Vec<_> =
             self.residences.get(&register).into_iter().flatten().filter(holds).collect();
         current.sort_by_key(|residence| std::cmp::Reverse(residence.written_at));

@@ -69,6 +69,11 @@ impl Variable {
         unit.is_some_and(|name| name.ends_with(".cu") || name.contains(".cudafe1."))
     }
 
+    /// Whether it is kept anywhere, at any time.
+    pub fn has_location(&self) -> bool {
+        self.entry.holder_of(dw::DW_AT_location).is_some()
+    }
+
     /// `pc` matters only for a local variable.
     pub fn storage(&self, pc: Option<FileAddr>) -> Result<Storage> {
         if let Some(holder) = self.entry.holder_of(dw::DW_AT_location) {

@@ -16,6 +16,7 @@ use crate::Engine;
 use crate::evaluation::{Binding, Names, View};
 use crate::images::{Image, Side};
 use crate::queries::source_line;
+use crate::watchpoints::Watchpoint;
 
 type Condition = expr::Result<Rc<Program<Binding>>>;
 
@@ -50,7 +51,8 @@ pub(crate) struct Encounter {
 #[derive(Default)]
 pub(crate) struct Breakpoints {
     by_number: BTreeMap<u32, Breakpoint>,
-    last_number: u32,
+    pub watchpoints: BTreeMap<u32, Watchpoint>,
+    pub last_number: u32,
 }
 
 impl Encounter {
@@ -82,6 +84,11 @@ impl Breakpoints {
         breakpoint.temporary && self.by_number.remove(&number).is_some()
     }
 
+    pub fn next_number(&mut self) -> u32 {
+        self.last_number += 1;
+        self.last_number
+    }
+
     pub fn start_run(&mut self) {
         for breakpoint in self.by_number.values_mut() {
             (breakpoint.hits, breakpoint.was_bound) = (0, false);
@@ -102,8 +109,7 @@ impl Engine {
         self.check_condition(condition.as_deref(), &locations)?;
         let was_bound =
             self.target.process.is_some() && locations.iter().any(|l| l.place().is_some());
-        self.breakpoints.last_number += 1;
-        let number = self.breakpoints.last_number;
+        let number = self.breakpoints.next_number();
         let breakpoint = Breakpoint {
             resolver,
             condition,
@@ -181,11 +187,13 @@ impl Engine {
     }
 
     pub(crate) fn list_breakpoints(&self) -> Vec<protocol::Breakpoint> {
-        self.breakpoints
-            .by_number
-            .iter()
-            .map(|(&number, it)| self.describe_breakpoint(number, it))
-            .collect()
+        let Breakpoints { by_number, watchpoints, .. } = &self.breakpoints;
+        let mut all = Vec::from_iter(
+            by_number.iter().map(|(&number, it)| self.describe_breakpoint(number, it)),
+        );
+        all.extend(watchpoints.iter().map(|(&number, it)| it.describe(number)));
+        all.sort_by_key(|it| it.number);
+        all
     }
 
     /// Where a place is, without making a breakpoint of it.
@@ -268,6 +276,7 @@ impl Engine {
         };
         protocol::Breakpoint {
             number,
+            is_watchpoint: false,
             place: breakpoint.resolver.wanted.to_string(),
             condition: breakpoint.condition.clone(),
             temporary: breakpoint.temporary,

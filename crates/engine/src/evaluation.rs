@@ -4,6 +4,6 @@ mod names;
 mod registers;
 mod view;
 
-pub(crate) use names::{Binding, Names};
+pub(crate) use names::{Binding, Names, UNASSIGNED};
 pub(crate) use registers::RegisterBatch;
 pub(crate) use view::View;

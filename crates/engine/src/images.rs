@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use debuginfo::{FileAddr, Module, Symbol, names};
+use debuginfo::{FileAddr, Module, SourceFrame, Symbol, names};
 use ptx::fatbin;
 use ptx::listing::Listing;
 
@@ -30,7 +30,7 @@ pub(crate) enum Origin {
     Gpu {
         device: u32,
         handle: u64,
-        is_drivers_own: bool,
+        maker: gpu::Maker,
     },
     /// A cubin in a host file's fatbin, as it is before the driver loads it.
     Embedded(PathBuf),
@@ -100,7 +100,11 @@ impl Image {
     }
 
     pub fn is_drivers_own(&self) -> bool {
-        matches!(self.origin, Origin::Gpu { is_drivers_own: true, .. })
+        matches!(self.origin, Origin::Gpu { maker: gpu::Maker::Driver, .. })
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        matches!(self.origin, Origin::Gpu { maker: gpu::Maker::VirtualGpu, .. })
     }
 
     pub fn bias(&self) -> u64 {
@@ -123,7 +127,7 @@ impl Image {
         self.module.symbol_at(self.in_file(address))
     }
 
-    fn holds(&self, address: u64) -> bool {
+    pub fn holds(&self, address: u64) -> bool {
         let address = self.in_file(address);
         if !self.is_gpu_code() {
             return self.module.extent().contains(&address);
@@ -201,6 +205,12 @@ impl Image {
             || is_placeholder()
     }
 
+    /// Whether a frame at the address is in code that the user wrote.
+    pub fn is_users(&self, address: FileAddr, frame: &SourceFrame) -> bool {
+        let file = frame.position.as_ref().map(|position| position.file.to_string_lossy());
+        file.is_some_and(|file| !protocol::is_library_header(&file)) && !self.is_stand_in(address)
+    }
+
     fn kernels(&self) -> &HashSet<String> {
         self.kernels.get_or_init(|| {
             let in_cubins = self.embedded().iter().flat_map(|image| image.module.symbols());
@@ -236,6 +246,8 @@ type Stamp = (u64, u64, i64, i64);
 pub(crate) struct Images {
     /// The executable first, then in the order of loading.
     pub loaded: Vec<Rc<Image>>,
+    /// Unloaded code of the virtual GPU, which reuses no address. A leak may have been made there.
+    pub retired: Vec<Rc<Image>>,
     files: HashMap<PathBuf, (Stamp, Rc<Module>)>,
 }
 

@@ -11,6 +11,9 @@ mod run;
 mod stack;
 mod stepping;
 mod target;
+#[cfg_attr(not(feature = "virtual-gpu"), path = "virtual_gpu/absent.rs")]
+mod virtual_gpu;
+mod watchpoints;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -20,7 +23,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 
 use anyhow::{Result, anyhow};
 use host::{Waker, Wakeup};
-use protocol::{BreakOnLaunch, Connection, Event, GpuMode, Message, Request, Requests};
+use protocol::{BreakOnLaunch, Checks, Connection, Event, GpuMode, Message, Request, Requests};
 
 use crate::breakpoints::Breakpoints;
 use crate::run::State;
@@ -40,6 +43,8 @@ struct Engine {
     history: Vec<expr::Value>,
     gpu_mode: GpuMode,
     break_on_launch: BreakOnLaunch,
+    checks: Checks,
+    outlives_faults: bool,
     print_elements: usize,
     messages: Sender<Message>,
     wakeup: Rc<Wakeup>,
@@ -78,6 +83,8 @@ pub fn start() -> std::io::Result<Connection> {
             history: Vec::new(),
             gpu_mode: GpuMode::default(),
             break_on_launch: BreakOnLaunch::default(),
+            checks: Checks::default(),
+            outlives_faults: false,
             print_elements: DEFAULT_PRINT_ELEMENTS,
             messages: outbox,
             wakeup: Rc::new(wakeup),
@@ -109,7 +116,9 @@ impl Engine {
                     }
                     match self.guarded(|engine| engine.poll(was_interrupted)) {
                         Ok(true) => {}
-                        Ok(false) => self.wakeup.sleep(self.state.patience()),
+                        Ok(false) => self
+                            .wakeup
+                            .sleep(self.state.patience().or(self.target.virtual_gpu.patience())),
                         Err(error) => self.give_up_running(&error),
                     }
                 }

@@ -25,6 +25,14 @@ impl Engine {
             Request::AddBreakpoint { place, condition, temporary } => {
                 Reply::Breakpoint(self.add_breakpoint(self.wanted(place)?, condition, temporary)?)
             }
+            Request::AddWatchpoint { expression, condition } => {
+                Reply::Breakpoint(self.add_watchpoint(expression, condition)?)
+            }
+            Request::ChangeBreakpoint { number, change }
+                if self.breakpoints.watchpoints.contains_key(&number) =>
+            {
+                self.change_watchpoint(number, change).map(done)?
+            }
             Request::ChangeBreakpoint { number, change } => {
                 self.change_breakpoint(number, change).map(done)?
             }
@@ -69,6 +77,8 @@ impl Engine {
         match setting {
             Setting::Gpu(mode) => self.gpu_mode = mode,
             Setting::BreakOnLaunch(which) => self.break_on_launch = which,
+            Setting::Checks(checks) => self.checks = checks,
+            Setting::OutliveFaults(outlives) => self.outlives_faults = outlives,
             Setting::PrintElements(count) => self.print_elements = count,
         }
         Reply::Done

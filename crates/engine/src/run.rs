@@ -5,7 +5,7 @@ mod gpu_events;
 mod gpu_hits;
 mod gpu_moves;
 mod host_events;
-mod loading;
+pub(crate) mod loading;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -53,7 +53,7 @@ impl Engine {
         if was_interrupted {
             self.interrupt()?;
         }
-        Ok(self.poll_host()? | self.poll_gpu()? | was_interrupted)
+        Ok(self.poll_host()? | self.poll_gpu()? | self.poll_virtual_gpu()? | was_interrupted)
     }
 
     pub(crate) fn resume(&mut self, motion: Motion) -> Result<()> {
@@ -104,6 +104,12 @@ impl Engine {
         Ok(())
     }
 
+    /// Undoes a halt that the user is not to see. The host's step, if any, goes on.
+    #[cfg_attr(not(feature = "virtual-gpu"), expect(dead_code))]
+    pub(crate) fn go_on(&mut self) -> Result<()> {
+        if self.resume_gpu()? { self.act_on_host(Action::Run) } else { Ok(()) }
+    }
+
     fn interrupt(&mut self) -> Result<()> {
         match self.state {
             State::Still => Ok(()),
@@ -134,10 +140,9 @@ impl Engine {
     }
 
     /// A GPU that won't halt must not keep the user from the host.
-    fn halt_all(&mut self) {
+    pub(crate) fn halt_all(&mut self) {
         if let Ok(mut process) = self.target.process_mut() {
             process.stop();
-            process.forget_steps();
         }
         if let Some(Err(error)) = self.target.gpu.as_mut().map(|gpu| gpu.halt()) {
             self.notice(format!("warning: The GPU could not be halted: {error:#}."));
@@ -145,7 +150,7 @@ impl Engine {
     }
 
     /// The one that had the focus if it still lives, else the oldest.
-    fn some_host_thread(&self) -> Option<Thread> {
+    pub(crate) fn some_host_thread(&self) -> Option<Thread> {
         let threads = self.target.process().ok()?.threads();
         let is_previous = |&&(_, tid): &&(u32, host::Tid)| matches!(self.state.previous(), Some(&Thread::Host(own)) if own == tid);
         threads.iter().find(is_previous).or(threads.first()).map(|&(_, tid)| Thread::Host(tid))
@@ -153,6 +158,9 @@ impl Engine {
 
     pub(crate) fn stop(&mut self, selection: Option<Selection>, reason: StopReason) -> Result<()> {
         self.halt_all();
+        if let Ok(mut process) = self.target.process_mut() {
+            process.forget_steps();
+        }
         (self.state, self.selection) = (State::Still, selection);
         // Reading arguments may make the driver fetch all registers, and a plain step shows none.
         let with_arguments = !matches!(reason, StopReason::Stepped { changed_frame: false });
@@ -233,6 +241,7 @@ impl Engine {
             .copied()
             .chain(self.target.hooks.loader.map(|(hook, _)| hook));
         let mut wanted: BTreeSet<u64> = users.chain(hooks).collect();
+        wanted.extend(self.target.virtual_gpu.traps().chain(self.target.hooks.errand_end));
         wanted.extend(self.state.host_step().into_iter().flat_map(|step| step.traps()));
         let failures = self.target.process_mut()?.set_breakpoints(&wanted);
         match failures.first() {

@@ -17,8 +17,10 @@ use crate::target::{Target, Thread};
 
 /// No stack is followed further.
 pub(crate) const MAX_FRAMES: usize = 1_000_000;
+/// How far out to look for a frame of the user's. Thrust nests its calls deeply.
+pub(crate) const MAX_LIBRARY_FRAMES: usize = 48;
 /// The GPU's stack pointer is R1.
-const GPU_STACK_POINTER: u32 = 1;
+pub(crate) const GPU_STACK_POINTER: u32 = 1;
 
 /// Where a caller's register is kept.
 #[derive(Clone, Copy)]
@@ -98,6 +100,11 @@ impl Activation {
         }
     }
 
+    pub fn is_main(&self) -> bool {
+        let symbol = self.code().and_then(|(image, address)| image.module.symbol_at(address));
+        symbol.is_some_and(|symbol| &*symbol.name == "main")
+    }
+
     pub fn is_kernel(&self) -> bool {
         self.code().is_some_and(|(image, address)| {
             image.module.symbol_at(address).is_some_and(|s| s.is_kernel)
@@ -147,7 +154,7 @@ impl Target {
             let sources = activation.code().map(|(image, address)| image.module.frames_at(address));
             let sources: Vec<_> =
                 sources.map_or(vec![None], |all| all.into_iter().map(Some).collect());
-            let (count, is_main) = (sources.len(), is_main(&activation));
+            let (count, is_main) = (sources.len(), activation.is_main());
             for (inline_depth, source) in
                 sources.into_iter().enumerate().rev().skip(hidden.min(count - 1))
             {
@@ -191,6 +198,21 @@ impl Target {
         Ok(Stack { frames, cut_short })
     }
 
+    /// The innermost frame in the user's own code, or else the innermost with lines.
+    pub fn users_frame(&self, thread: Thread) -> Selection {
+        let selection = Selection::of(thread);
+        let frames = self.stack(&selection, MAX_LIBRARY_FRAMES).map_or(Vec::new(), |it| it.frames);
+        let is_users = |frame: &Frame| {
+            let code = frame.activation.code().zip(frame.source.as_ref());
+            code.is_some_and(|((image, pc), source)| image.is_users(pc, source))
+        };
+        let with_lines = || frames.iter().position(|frame| frame.activation.has_lines());
+        Selection {
+            level: frames.iter().position(is_users).or_else(with_lines).unwrap_or(0),
+            ..selection
+        }
+    }
+
     /// `None` for the outermost call.
     pub fn host_caller(&self, thread: &Thread, callee: &Activation) -> Result<Option<Activation>> {
         let view = View::of(self, thread, callee);
@@ -221,8 +243,10 @@ impl Target {
             }
             (None, None) => bail!("no known code is at {:#x}", callee.pc),
         };
-        let Some(address) =
-            return_address.map(|at| view.word(at)).transpose()?.filter(|&at| at != 0)
+        let Some(address) = return_address
+            .map(|at| view.word(at))
+            .transpose()?
+            .filter(|&at| at != 0 && Some(at) != self.hooks.errand_end)
         else {
             return Ok(None);
         };
@@ -278,11 +302,6 @@ fn apply(
             None => saved.remove(&register),
         };
     }
-}
-
-fn is_main(activation: &Activation) -> bool {
-    let symbol = activation.code().and_then(|(image, address)| image.module.symbol_at(address));
-    symbol.is_some_and(|symbol| &*symbol.name == "main")
 }
 
 /// A thread is put back at its faulting instruction only if its variables can be trusted there:

@@ -14,6 +14,7 @@ use host::{Process, Tid};
 
 use crate::gpu_state::GpuState;
 use crate::images::{Image, Images, Origin, Side};
+use crate::virtual_gpu::VirtualGpu;
 
 const NOT_RUNNING: &str = "The program is not being run.";
 
@@ -42,6 +43,8 @@ pub(crate) struct Hooks {
     pub has_tried_driver: bool,
     /// The C library's `exit`, once the GPU debugger runs: the last chance to find a fault.
     pub exit: Vec<u64>,
+    /// Where a function returns to that the virtual GPU has had a thread call.
+    pub errand_end: Option<u64>,
     pub interpreter: Option<Rc<Image>>,
     /// Libraries that the user has been warned of.
     pub unreadable: std::collections::HashSet<PathBuf>,
@@ -54,11 +57,22 @@ pub(crate) struct Target {
     /// In a cell, since evaluating an expression may write to it.
     pub process: Option<RefCell<Process>>,
     pub gpu: Option<GpuState>,
+    pub virtual_gpu: VirtualGpu,
     pub hooks: Hooks,
 }
 
 pub(crate) fn because(cause: impl std::fmt::Display) -> Unavailable {
     Unavailable::Because(cause.to_string())
+}
+
+/// An address space as one GPU thread has it.
+pub(crate) fn space_of(warp: &Warp, lane: u32, space: Space) -> gpu::Space {
+    match space {
+        Space::Generic => gpu::Space::Generic(warp.lane(lane)),
+        Space::Local => gpu::Space::Local(warp.lane(lane)),
+        Space::Shared => gpu::Space::Shared(warp.id),
+        Space::Parameter => gpu::Space::Parameter(warp.id),
+    }
 }
 
 impl Target {
@@ -98,10 +112,14 @@ impl Target {
     pub fn unload(&mut self) {
         // The process first: the driver would let its halted kernels run on.
         self.process = None;
-        self.gpu = None;
-        self.hooks = Hooks::default();
+        self.forget_gpu();
         let program = self.program.clone().and_then(|path| self.open_program(&path).ok());
         self.images.loaded = Vec::from_iter(program);
+    }
+
+    pub fn forget_gpu(&mut self) {
+        (self.gpu, self.virtual_gpu, self.hooks) = Default::default();
+        self.images.retired.clear();
     }
 
     pub fn read(
@@ -165,13 +183,7 @@ impl Target {
                 _ => Err(because(refusal)),
             };
         };
-        let space = match address.space {
-            Space::Generic => gpu::Space::Generic(warp.lane(*lane)),
-            Space::Local => gpu::Space::Local(warp.lane(*lane)),
-            Space::Shared => gpu::Space::Shared(warp.id),
-            Space::Parameter => gpu::Space::Parameter(warp.id),
-        };
-        match gpu(space) {
+        match gpu(space_of(warp, *lane, address.space)) {
             Some(Ok(())) => Ok(()),
             _ if address.space == Space::Generic && matches!(host(), Some(Ok(()))) => Ok(()),
             Some(Err(error @ (gpu::Error::Other(_) | gpu::Error::Stuck(_)))) => {

@@ -104,7 +104,7 @@ impl Dump {
                         device,
                         handle: module.u64(0),
                         image,
-                        is_drivers_own: false,
+                        maker: crate::Maker::Program,
                     });
                 }
             }

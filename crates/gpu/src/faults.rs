@@ -8,6 +8,8 @@ pub struct Fault {
 
 impl Fault {
     pub const UNKNOWN: Self = Self { code: u32::MAX, pc: None };
+    pub const MISALIGNED: Self = Self { code: 6, pc: None };
+    pub const ILLEGAL_ADDRESS: Self = Self { code: 14, pc: None };
     pub const ASSERTION: Self = Self { code: 12, pc: None };
 
     pub(crate) fn new(code: u32, pc: Option<u64>) -> Option<Self> {
@@ -15,7 +17,7 @@ impl Fault {
     }
 
     pub fn is_misalignment(self) -> bool {
-        self.code == 6
+        self.code == Self::MISALIGNED.code
     }
 
     pub fn is_bad_address(self) -> bool {

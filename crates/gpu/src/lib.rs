@@ -101,7 +101,15 @@ pub struct Module {
     pub device: u32,
     pub handle: u64,
     pub image: Vec<u8>,
-    pub is_drivers_own: bool,
+    pub maker: Maker,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Maker {
+    Program,
+    Driver,
+    /// It describes the program's PTX, in which no value is ever lost.
+    VirtualGpu,
 }
 
 pub enum Event {

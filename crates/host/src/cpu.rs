@@ -59,6 +59,19 @@ pub enum ResultPlace {
     PointedAt(RegisterNumber),
 }
 
+/// How much the earlier arguments of a call have used.
+#[derive(Default)]
+pub struct ArgumentsTaken {
+    registers: usize,
+    stack_bytes: u64,
+}
+
+pub enum ArgumentPlace {
+    Registers(&'static [RegisterNumber]),
+    /// So far above the stack pointer, at the function's start.
+    Stack(u64),
+}
+
 pub trait Cpu {
     const NAME: &str;
     const TRAP: &[u8];
@@ -68,6 +81,9 @@ pub trait Cpu {
     const PC: RegisterNumber;
     const STACK_POINTER: RegisterNumber;
     const FRAME_POINTER: RegisterNumber;
+    /// For integers and pointers.
+    const ARGUMENTS: &[RegisterNumber];
+    const RESULT: RegisterNumber;
     /// In the order of `info registers`.
     const GENERAL: &[(&str, RegisterNumber)];
 
@@ -83,6 +99,8 @@ pub trait Cpu {
     fn thread_vector_slot(registers: &Registers) -> u64;
     /// Right after a call: how far below the caller's stack pointer its return address is.
     fn return_address_depth() -> u64;
+    /// For an argument that is made of integers and pointers.
+    fn next_argument(size: usize, taken: &mut ArgumentsTaken) -> ArgumentPlace;
     /// For a result that is trivial to copy. `None` if its place is not known.
     fn result_place(size: u64, parts: &[ResultPart]) -> Option<ResultPlace>;
 }
@@ -93,6 +111,12 @@ impl Registers {
         let place =
             Native::register_place(register).filter(|place| place.set == libc::NT_PRSTATUS)?;
         Some(self.word(place.bytes.start))
+    }
+
+    pub(crate) fn set(&mut self, register: RegisterNumber, value: u64) {
+        if let Some(place) = Native::register_place(register) {
+            self.0[place.bytes].copy_from_slice(&value.to_ne_bytes());
+        }
     }
 
     pub fn pc(&self) -> u64 {

@@ -15,6 +15,8 @@ pub struct Command {
     /// More arguments, for `/bin/sh` to expand.
     pub shell_arguments: Option<String>,
     pub environment: Vec<(OsString, OsString)>,
+    /// Whether its standard output goes to our standard error.
+    pub diverts_output: bool,
 }
 
 pub(crate) struct Child {
@@ -58,6 +60,9 @@ pub(crate) fn spawn(command: &Command) -> Result<Child> {
         if pid == 0 {
             libc::close(go.as_raw_fd());
             libc::setpgid(0, 0);
+            if command.diverts_output {
+                libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO);
+            }
             // The same addresses in every run. Containers may refuse, which does no harm.
             libc::personality((libc::personality(!0) | libc::ADDR_NO_RANDOMIZE) as _);
             // Rust ignores SIGPIPE, and that would be inherited.

@@ -12,7 +12,8 @@ mod wakeup;
 
 pub use launch::Command;
 pub use loader::{LoadedObject, StartInfo};
-pub use process::{Event, Exit, Process};
+pub use memory::RemoteMemory;
+pub use process::{Argument, Arguments, Event, Exit, Process};
 pub use wakeup::{Waker, Wakeup};
 
 /// The kernel's number for a thread.

@@ -14,6 +14,30 @@ pub(crate) struct Memory {
     traps: BTreeMap<u64, Vec<u8>>,
 }
 
+/// A process's memory as the process itself may use it, for any of our threads.
+pub struct RemoteMemory {
+    pid: Tid,
+    file: File,
+}
+
+impl RemoteMemory {
+    pub(crate) fn of(pid: Tid) -> Result<Self> {
+        Ok(Self { pid, file: open(pid)? })
+    }
+
+    /// Says whether it could read all.
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> bool {
+        let file = &self.file;
+        sys::copy_memory(self.pid, address, sys::Transfer::Read(bytes))
+            .unwrap_or_else(|| file.read_exact_at(bytes, address).is_ok())
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> bool {
+        sys::copy_memory(self.pid, address, sys::Transfer::Write(bytes))
+            .unwrap_or_else(|| self.file.write_all_at(bytes, address).is_ok())
+    }
+}
+
 fn open(pid: Tid) -> Result<File> {
     Ok(File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?)
 }

@@ -1,5 +1,6 @@
 //! A traced process: its threads, its memory, and the events that it has yet to report.
 
+mod calls;
 mod control;
 mod statuses;
 
@@ -8,9 +9,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+pub use calls::{Argument, Arguments};
+
 use crate::cpu::{Cpu, Instruction, Native, RegisterNumber, Registers};
 use crate::launch::{self, Command};
-use crate::memory::Memory;
+use crate::memory::{Memory, RemoteMemory};
 use crate::sys::{self, Resume, Status};
 use crate::{Error, Result, Tid, Wakeup, terminal};
 
@@ -54,6 +57,11 @@ struct Thread {
     /// A breakpoint at this address must not stop the thread: it was reported to be there.
     reported_at: Option<u64>,
     registers: OnceCell<Registers>,
+    is_held: bool,
+    /// Where it was held before each call that it has been sent to make.
+    errands: Vec<Registers>,
+    /// It was held when it was to step, with so many errands, and the step ends as it returns.
+    step_depth: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -201,6 +209,10 @@ impl Process {
             count if count == bytes.len() => Ok(()),
             count => Err(Error::Memory(address + count as u64)),
         }
+    }
+
+    pub fn remote_memory(&self) -> Result<RemoteMemory> {
+        RemoteMemory::of(self.pid)
     }
 
     /// Writes wherever the program can read, even to its code.

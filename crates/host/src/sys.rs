@@ -137,6 +137,33 @@ pub(crate) fn read_memory(tid: Tid, address: u64, bytes: &mut [u8]) -> usize {
     unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) }.max(0) as usize
 }
 
+pub(crate) enum Transfer<'a> {
+    Read(&'a mut [u8]),
+    Write(&'a [u8]),
+}
+
+/// Says whether all was copied. `None` once the first thread has exited, and names no memory.
+pub(crate) fn copy_memory(pid: Tid, address: u64, transfer: Transfer<'_>) -> Option<bool> {
+    let (start, size, writes) = match transfer {
+        Transfer::Read(bytes) => (bytes.as_mut_ptr(), bytes.len(), false),
+        Transfer::Write(bytes) => (bytes.as_ptr().cast_mut(), bytes.len(), true),
+    };
+    let (call, mut done) =
+        (if writes { libc::process_vm_writev } else { libc::process_vm_readv }, 0);
+    // One call moves at most 2 GiB.
+    while done < size {
+        let [local, remote] = [start, address as *mut u8]
+            .map(|at| libc::iovec { iov_base: at.wrapping_add(done).cast(), iov_len: size - done });
+        // SAFETY: `local` lies in the slice, which is written only if it is mutable.
+        match checked(unsafe { call(pid, &local, 1, &remote, 1, 0) }) {
+            Ok(count @ 1..) => done += count as usize,
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return None,
+            _ => return Some(false),
+        }
+    }
+    Some(true)
+}
+
 /// Returns when the file is readable, the time is up, or a signal has come.
 pub(crate) fn wait_readable(file: BorrowedFd<'_>, limit: Option<Duration>) {
     let mut entry = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLIN, revents: 0 };

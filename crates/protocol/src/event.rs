@@ -1,4 +1,4 @@
-use crate::{Focus, Frame, GpuThread, SourceLine, Value};
+use crate::{Finding, Focus, Frame, GpuThread, Party, SourceLine, Value};
 
 #[derive(Debug, Clone)]
 pub enum Event {
@@ -7,6 +7,8 @@ pub enum Event {
         pid: i32,
         exit: Exit,
     },
+    /// Precedes the end of a run on the virtual GPU: all that it found, with counts, and the leaks.
+    Findings(Vec<Finding>),
     /// Something that the user should know, and that no request asked for.
     Notice(String),
 }
@@ -21,6 +23,7 @@ pub enum Exit {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Signal {
+    pub number: i32,
     pub name: String,
     pub description: String,
 }
@@ -53,6 +56,12 @@ pub enum StopReason {
     Signal(Signal),
     Interrupted,
     GpuFault(GpuFault),
+    /// `exception` is the code and name of a real GPU's fault of that kind.
+    Finding {
+        finding: Box<Finding>,
+        exception: Option<(u32, String)>,
+    },
+    Watchpoint(Box<WatchHit>),
     /// A `trap` or `brkpt` instruction in a kernel.
     GpuTrap,
     /// The GPU thread that was being stepped has ended; the focus has moved on.
@@ -61,6 +70,16 @@ pub enum StopReason {
     Snapshot,
     /// The debugger could not go on running the program, and has stopped it.
     Failed(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct WatchHit {
+    pub number: u32,
+    pub expression: String,
+    pub old: Value,
+    pub new: Value,
+    pub writer: Party,
+    pub condition_error: Option<String>,
 }
 
 #[derive(Debug, Clone)]

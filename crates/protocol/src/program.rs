@@ -31,7 +31,8 @@ pub enum BreakpointPlace {
 #[derive(Debug, Clone)]
 pub struct Breakpoint {
     pub number: u32,
-    /// What the user asked for, in the form of the `break` command.
+    pub is_watchpoint: bool,
+    /// What the user asked for, in the form of the `break` or `watch` command.
     pub place: String,
     pub condition: Option<String>,
     pub temporary: bool,

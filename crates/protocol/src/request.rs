@@ -2,8 +2,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::{
-    Breakpoint, BreakpointPlace, Coordinates, Focus, Format, Frame, GpuTable, GpuView, Instruction,
-    Library, MemoryRow, Register, SourceLine, Thread, Value, Variable,
+    Breakpoint, BreakpointPlace, Checks, Coordinates, Focus, Format, Frame, GpuTable, GpuView,
+    Instruction, Library, MemoryRow, Register, SourceLine, Thread, Value, Variable,
 };
 
 /// Requests about "the frame" mean the selected frame of the focused thread, host or GPU.
@@ -24,6 +24,11 @@ pub enum Request {
         place: BreakpointPlace,
         condition: Option<String>,
         temporary: bool,
+    },
+    /// Stops when the GPU memory that the expression names is changed.
+    AddWatchpoint {
+        expression: String,
+        condition: Option<String>,
     },
     ChangeBreakpoint {
         number: u32,
@@ -112,6 +117,8 @@ pub struct Launch {
     pub arguments: Arguments,
     /// Changes to the engine's environment, in order. `None` removes the variable.
     pub environment: Vec<(OsString, Option<OsString>)>,
+    /// Sends the program's standard output to standard error.
+    pub diverts_output: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -161,6 +168,9 @@ pub enum VariableKind {
 pub enum Setting {
     Gpu(GpuMode),
     BreakOnLaunch(BreakOnLaunch),
+    Checks(Checks),
+    /// Whether a kernel on the virtual GPU goes on after an access that would end it.
+    OutliveFaults(bool),
     /// How many elements of an array, or characters of a string, a value shows.
     PrintElements(usize),
 }
@@ -170,6 +180,7 @@ pub enum GpuMode {
     #[default]
     Auto,
     Hardware,
+    Virtual,
     Off,
 }
 

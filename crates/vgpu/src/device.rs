@@ -147,7 +147,7 @@ impl Device {
                 device: 0,
                 handle: handle(number, module),
                 image,
-                is_drivers_own: false,
+                maker: gpu::Maker::VirtualGpu,
             };
             self.events.push(gpu::Event::ModuleLoaded(module));
         }
@@ -176,7 +176,9 @@ impl Device {
             all.filter(|it| !matches!(it.kind, Kind::Variable(_) | Kind::Internal))
                 .map(|it| it.start),
         );
-        freed.into_iter().for_each(|start| drop(memory.free(start, origin.clone())));
+        for start in freed {
+            memory.free(start, origin.clone());
+        }
         let mut heap = lock(&memory.heap);
         Vec::from_iter(heap.live().map(|it| it.start))
             .into_iter()

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
-use console::{Options, Script};
+use console::{Options, Script, check};
 use protocol::GpuMode;
 
 /// gdb takes these with one dash too.
@@ -23,9 +23,37 @@ const LONG_OPTIONS: [&str; 10] = [
 /// The word after one of these is a value, whatever it looks like.
 const TAKE_VALUES: [&str; 5] = ["--ex", "--eval-command", "--command", "-x", "--gpu"];
 
+const SUBCOMMANDS: &str = "Subcommands:
+  warpstep check [OPTIONS] PROGRAM [ARG]...  Find memory errors and races on the virtual GPU";
+
+pub enum Task {
+    Debug(Options),
+    Check(check::Options),
+}
+
+/// Runs a program on the virtual GPU, and reports its memory errors, races and deadlocks.
+///
+/// The exit status is the program's if that is not 0, and else 1 if anything was found.
+#[derive(Parser)]
+#[command(name = "warpstep check", bin_name = "warpstep check")]
+struct Check {
+    /// Also report GPU memory that was never freed
+    #[arg(long)]
+    leak_check: bool,
+    /// Print the report as JSON; the program's own output then goes to standard error
+    #[arg(long)]
+    json: bool,
+    /// Only the virtual GPU can check
+    #[arg(long, value_parser = ["auto", "virtual"])]
+    gpu: Option<String>,
+    /// The program, and its arguments byte for byte
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
 /// A debugger for CUDA programs, host code and kernels alike.
 #[derive(Parser)]
-#[command(name = "warpstep", version)]
+#[command(name = "warpstep", version, after_help = SUBCOMMANDS)]
 struct Arguments {
     /// The program to debug
     program: Option<PathBuf>,
@@ -49,23 +77,38 @@ struct Arguments {
     /// Accepted for gdb's scripts: no start-up file is ever read
     #[arg(short = 'n', long, alias = "nh")]
     nx: bool,
-    /// Whether to debug kernels
+    /// Where kernels run
     #[arg(long, value_enum, default_value = "auto")]
     gpu: Gpu,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Gpu {
-    /// If the program uses a GPU; go on with host code if its debugger can't start
+    /// The real GPU where a driver is running, and else the virtual one
     Auto,
-    /// Likewise, but stop if its debugger can't start
+    /// The real GPU; stop if its debugger can't start
     Hardware,
+    /// Run kernels from their PTX, on the CPU
+    Virtual,
     /// Never start the GPU debugger, so that kernels run at full speed
     Off,
 }
 
 /// Exits with a message if the arguments are wrong.
-pub fn parse(words: impl Iterator<Item = OsString>) -> Options {
+pub fn parse(words: Vec<OsString>) -> Task {
+    if words.get(1).is_none_or(|word| word != "check") {
+        return Task::Debug(parse_debug(words.into_iter()));
+    }
+    let Check { leak_check, json, mut command, .. } = Check::parse_from(&words[1..]);
+    Task::Check(check::Options {
+        program: command.remove(0).into(),
+        arguments: command,
+        leak_check,
+        json,
+    })
+}
+
+fn parse_debug(words: impl Iterator<Item = OsString>) -> Options {
     let (own, passed) = split(words);
     let matches = Arguments::command().args_override_self(true).get_matches_from(own);
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -81,6 +124,7 @@ pub fn parse(words: impl Iterator<Item = OsString>) -> Options {
         gpu: match arguments.gpu {
             Gpu::Auto => GpuMode::Auto,
             Gpu::Hardware => GpuMode::Hardware,
+            Gpu::Virtual => GpuMode::Virtual,
             Gpu::Off => GpuMode::Off,
         },
         scripts: scripts.into_iter().map(|(_, script)| script).collect(),

@@ -5,6 +5,7 @@ mod arguments;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use arguments::Task;
 
 /// Set it to `debug` or `trace` to log the engine's dealings with the kernel and the driver.
 const LOG_VARIABLE: &str = "WARPSTEP_LOG";
@@ -17,7 +18,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<u8> {
-    let options = arguments::parse(std::env::args_os());
+    let task = arguments::parse(std::env::args_os().collect());
     if let Ok(level) = std::env::var(LOG_VARIABLE) {
         let level: tracing::Level = level.parse().with_context(|| format!("bad {LOG_VARIABLE}"))?;
         let timer = tracing_subscriber::fmt::time::uptime();
@@ -27,5 +28,9 @@ fn run() -> Result<u8> {
             .with_writer(std::io::stderr)
             .init();
     }
-    console::run(engine::start().context("cannot start the engine")?, options)
+    let engine = engine::start().context("cannot start the engine")?;
+    match task {
+        Task::Debug(options) => console::run(engine, options),
+        Task::Check(options) => console::check::run(engine, options),
+    }
 }

@@ -11,6 +11,21 @@ pub(super) fn add(console: &mut Console, text: &str, temporary: bool) -> Result<
     Ok(())
 }
 
+pub(super) fn watch(console: &mut Console, text: &str) -> Result<()> {
+    // It is always the location that is watched.
+    let text = ["-location ", "-l "].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text);
+    let (expression, condition) = text
+        .split_once(" if ")
+        .map_or((text, None), |(it, condition)| (it, Some(condition.trim().to_owned())));
+    anyhow::ensure!(!expression.is_empty(), "An expression is needed, such as `watch data[7]`.");
+    let request = Request::AddWatchpoint { expression: expression.trim().to_owned(), condition };
+    say!(
+        "{}",
+        ask!(console, request, Reply::Breakpoint(it) => render::breakpoints::announcement(&it))
+    );
+    Ok(())
+}
+
 pub(super) fn condition(console: &mut Console, text: &str) -> Result<()> {
     let (number, condition) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let (number, condition) = (syntax::number(number)?, condition.trim());

@@ -1,5 +1,5 @@
 use anyhow::{Result, bail, ensure};
-use protocol::{Arguments, BreakOnLaunch, Request, Setting};
+use protocol::{Arguments, BreakOnLaunch, Checks, Request, Setting};
 
 use crate::session::Console;
 use crate::syntax;
@@ -56,4 +56,14 @@ pub(super) fn break_on_launch(console: &mut Console, text: &str) -> Result<()> {
         _ => bail!("\"none\", \"application\", \"system\" or \"all\" expected."),
     };
     console.ask(Request::Configure(Setting::BreakOnLaunch(which))).map(drop)
+}
+
+pub(super) fn checks(console: &mut Console, text: &str) -> Result<()> {
+    let checks = match text {
+        "bounds" => Checks::Bounds,
+        "auto" => Checks::Auto,
+        "all" => Checks::All,
+        _ => bail!("\"bounds\", \"auto\" or \"all\" expected."),
+    };
+    console.ask(Request::Configure(Setting::Checks(checks))).map(drop)
 }

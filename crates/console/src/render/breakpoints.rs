@@ -6,6 +6,10 @@ pub(crate) fn announcement(breakpoint: &Breakpoint) -> String {
     let Breakpoint { number, place, locations, .. } = breakpoint;
     let kind = if breakpoint.temporary { "Temporary breakpoint" } else { "Breakpoint" };
     match &locations[..] {
+        _ if breakpoint.is_watchpoint => {
+            let pending = breakpoint.pending_reason.as_ref().map(|why| format!("\n{why}"));
+            format!("Watchpoint {number}: {place}{}", pending.unwrap_or_default())
+        }
         [] => format!(
             "{}\n{kind} {number} ({place}) pending.",
             breakpoint.pending_reason.as_deref().unwrap_or("")
@@ -34,12 +38,14 @@ pub(crate) fn table(breakpoints: &[Breakpoint]) -> String {
     for breakpoint in breakpoints {
         let (number, enabled) = (breakpoint.number, if breakpoint.enabled { 'y' } else { 'n' });
         let what = match &breakpoint.locations[..] {
+            [] if breakpoint.pending_reason.is_none() => format!("{:<18} {}", "", breakpoint.place),
             [only] => location(only),
             [] => format!("{:<18} {}", "<PENDING>", breakpoint.place),
             _ => "<MULTIPLE>".to_owned(),
         };
         lines.push(format!(
-            "{number:<7} breakpoint     {:<4} {enabled}   {what}",
+            "{number:<7} {:<14} {:<4} {enabled}   {what}",
+            if breakpoint.is_watchpoint { "watchpoint" } else { "breakpoint" },
             if breakpoint.temporary { "del" } else { "keep" }
         ));
         lines.extend(

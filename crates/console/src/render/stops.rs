@@ -1,6 +1,6 @@
 use protocol::{Exit, Focus, GpuFault, Signal, Stop, StopReason};
 
-use super::{file_and_line, switch, values};
+use super::{file_and_line, findings, switch, values};
 use crate::session::Console;
 
 impl Console {
@@ -42,6 +42,15 @@ impl Console {
             StopReason::KernelLaunch => {
                 say!("\n{hit}application kernel entry function breakpoint, {heading}")
             }
+            StopReason::Watchpoint(change) => {
+                let [old, new] =
+                    [&change.old, &change.new].map(|it| values::whole(it, self.pretty));
+                say!("\n{hit}Watchpoint {}: {}", change.number, change.expression);
+                say!(
+                    "\nOld value = {old}\nNew value = {new}\n{}\n{heading}",
+                    findings::party(&change.writer)
+                );
+            }
             _ if is_plain_step => {}
             _ => say!("{heading}"),
         }
@@ -62,7 +71,7 @@ impl Console {
                 say!("[Inferior 1 (process {pid}) exited with code 0{code:o}] ({code} in decimal)")
             }
             Exit::Killed => say!("[Inferior 1 (process {pid}) killed]"),
-            Exit::Signal(Signal { name, description }) => {
+            Exit::Signal(Signal { name, description, .. }) => {
                 say!(
                     "\nProgram terminated with signal {name}, {description}.\nThe program no longer exists."
                 );
@@ -77,7 +86,7 @@ fn news(reason: &StopReason, subject: &str) -> Option<String> {
         StopReason::Breakpoint { number, condition_error: Some(why), .. } => {
             format!("Error in testing the condition of breakpoint {number}:\n{why}")
         }
-        StopReason::Signal(Signal { name, description }) => {
+        StopReason::Signal(Signal { name, description, .. }) => {
             format!("\n{subject} received signal {name}, {description}.")
         }
         StopReason::Interrupted => format!("\n{subject} received signal SIGINT, Interrupt."),
@@ -86,6 +95,17 @@ fn news(reason: &StopReason, subject: &str) -> Option<String> {
                 "\n{subject} received signal SIGTRAP, Trace/breakpoint trap.\n\
                  Without a debugger the kernel would fail here; `continue` goes past it."
             )
+        }
+        StopReason::Watchpoint(hit) => {
+            format!(
+                "Error in testing the condition of watchpoint {}:\n{}",
+                hit.number,
+                hit.condition_error.as_ref()?
+            )
+        }
+        StopReason::Finding { finding, exception } => {
+            let heading = exception.as_ref().map(|(code, name)| exception_heading(*code, name));
+            format!("{}\n{}", heading.unwrap_or_default(), findings::report(finding))
         }
         StopReason::GpuFault(fault) => fault_report(fault),
         StopReason::GpuThreadExited(thread) => {
@@ -100,9 +120,12 @@ fn news(reason: &StopReason, subject: &str) -> Option<String> {
     })
 }
 
+fn exception_heading(code: u32, name: &str) -> String {
+    format!("\nCUDA Exception: {name} (CUDA_EXCEPTION_{})", code as i32)
+}
+
 fn fault_report(fault: &GpuFault) -> String {
-    let mut lines =
-        vec![format!("\nCUDA Exception: {} (CUDA_EXCEPTION_{})", fault.name, fault.code as i32)];
+    let mut lines = vec![exception_heading(fault.code, &fault.name)];
     lines.extend(fault.origin.as_ref().map(|origin| {
         let function =
             origin.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();

@@ -14,6 +14,7 @@ use crate::stack::Frame;
 use crate::target::{Target, because};
 
 const WARP_SIZE: u128 = 32;
+pub(crate) const UNASSIGNED: &str = "not assigned yet";
 
 /// How to find a variable in any thread that is at the place where it was looked up.
 pub(crate) enum Binding {
@@ -88,7 +89,24 @@ impl<'a> Names<'a> {
         let (storage, frame_base) = (variable.storage(Some(*pc))?, source.frame_base(*pc)?);
         let ty = variable
             .ty_with_bounds(&|bound| self.view?.computed(image, bound, frame_base.as_ref()).ok())?;
-        let space = variable.space();
+        let space = match variable.space() {
+            // There, only a kernel's parameters have a space of their own.
+            Space::Parameter
+                if image.is_virtual()
+                    && !image.module.symbol_at(*pc).is_some_and(|it| it.is_kernel) =>
+            {
+                Space::Local
+            }
+            space => space,
+        };
+        if image.is_virtual() && matches!(storage, Storage::OptimizedOut) {
+            let why = if variable.has_location() {
+                UNASSIGNED
+            } else {
+                "the compiler made no code for it"
+            };
+            return Ok(bound(Binding::Unavailable(why), ty));
+        }
         Ok(Name::Variable {
             variable: Binding::Variable { image: image.clone(), storage, space, frame_base },
             ty,

@@ -11,7 +11,7 @@ use gpu::{Gpu, LANES, LaneId, Register, WarpId};
 
 use super::View;
 use super::view::Result;
-use crate::stack::Saved;
+use crate::stack::{GPU_STACK_POINTER, Saved};
 use crate::target::{Thread, because};
 
 /// Lets one condition be tested on many threads with few calls to the GPU. A read that misses
@@ -232,6 +232,10 @@ impl View<'_> {
     fn local_address(&self, slot: Slot) -> Result<Option<Address>> {
         Ok(match slot {
             Slot::Local(address) => Some(local(address.into())),
+            Slot::InFrame(depth) => {
+                let end = self.gpu_register(Register::General(GPU_STACK_POINTER))?;
+                Some(local(end.wrapping_sub(depth).into()))
+            }
             Slot::Spilled { register, offset } => Some(local(
                 u64::from(self.gpu_register(Register::General(register))?) + u64::from(offset),
             )),

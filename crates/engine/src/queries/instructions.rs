@@ -70,7 +70,11 @@ impl Engine {
             start.is_multiple_of(INSTRUCTION_BYTES),
             "No GPU instruction starts at {start:#x}."
         );
-        let devices = self.target.gpu()?.backend.devices()?;
+        let gpu = &self.target.gpu()?.backend;
+        if let Some(texts) = gpu.instructions(start, count) {
+            return Ok(texts);
+        }
+        let devices = gpu.devices()?;
         let device =
             devices.iter().find(|own| own.index == device).context("The GPU is not known.")?;
         let mut code = image.module.code_from(image.in_file(start))?;

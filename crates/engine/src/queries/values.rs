@@ -14,12 +14,12 @@ use crate::target::Thread;
 const GPU_REGISTERS: u32 = 255;
 
 impl Engine {
-    pub(super) fn style(&self, format: Format) -> Style {
+    pub(crate) fn style(&self, format: Format) -> Style {
         Style { format, elements: self.print_elements, brief: false }
     }
 
     /// Evaluates in the selected frame, and hands the value to `then` while that is at hand.
-    pub(super) fn with_value<T>(
+    pub(crate) fn with_value<T>(
         &self,
         text: &str,
         then: impl FnOnce(expr::Result<Value>, &View<'_>) -> Result<T>,

@@ -12,12 +12,9 @@ use crate::Engine;
 use crate::evaluation::View;
 use crate::images::Side;
 use crate::queries::source_line;
-use crate::stack::Selection;
 use crate::stepping::ptx_flow::PtxFlow;
 use crate::target::Thread;
 
-/// How far out to look for a frame of the user's.
-const MAX_LIBRARY_FRAMES: usize = 16;
 /// In a `-G` build, `assert` calls this with the condition's text.
 const ASSERTION_HELPER: &str = "__assert_fail";
 const FIRST_ARGUMENT: [u32; 2] = [4, 5];
@@ -62,6 +59,7 @@ impl Engine {
             return Ok(false);
         };
         let signal = Signal {
+            number: 0,
             name: format!("CUDA_EXCEPTION_{}", fault.code as i32),
             description: fault.name().to_owned(),
         };
@@ -70,7 +68,11 @@ impl Engine {
 
     /// Where failed assertions can be caught before the driver takes over their threads' registers.
     pub(super) fn assertion_breakpoints(&self) -> impl Iterator<Item = (Side, u64)> {
-        let images = self.target.images.on_gpus().filter(|image| !image.is_drivers_own());
+        let images = self
+            .target
+            .images
+            .on_gpus()
+            .filter(|image| !image.is_drivers_own() && !image.is_virtual());
         images.filter_map(|image| image.side().zip(image.address_of(ASSERTION_HELPER)))
     }
 
@@ -109,14 +111,9 @@ impl Engine {
     }
 
     /// An assertion or a trap stops in a helper that has no source; its caller is what matters.
-    pub(super) fn stop_in_users_frame(&mut self, thread: Thread, reason: StopReason) -> Result<()> {
+    pub(crate) fn stop_in_users_frame(&mut self, thread: Thread, reason: StopReason) -> Result<()> {
         self.halt_all();
-        let mut selection = Selection::of(thread);
-        if let Ok(stack) = self.target.stack(&selection, MAX_LIBRARY_FRAMES) {
-            selection.level =
-                stack.frames.iter().position(|frame| frame.activation.has_lines()).unwrap_or(0);
-        }
-        self.stop(Some(selection), reason)
+        self.stop(Some(self.target.users_frame(thread)), reason)
     }
 
     fn origin(&self, device: u32, pc: u64) -> FaultOrigin {

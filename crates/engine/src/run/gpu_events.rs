@@ -13,7 +13,7 @@ use crate::images::{Image, Origin, Side};
 use crate::target::Thread;
 
 impl Engine {
-    pub(super) fn poll_gpu(&mut self) -> Result<bool> {
+    pub(crate) fn poll_gpu(&mut self) -> Result<bool> {
         let events = self.target.gpu.as_mut().map(|gpu| gpu.backend.events()).unwrap_or_default();
         if events.is_empty() {
             if matches!(&self.state, State::MovingWarp(moving) if moving.deadline.is_some_and(|at| at <= Instant::now()))
@@ -46,6 +46,7 @@ impl Engine {
         }
         if has_new_code {
             self.rebind_breakpoints();
+            self.arm_watchpoints();
             self.plant_on_gpu(self.standing_gpu_breakpoints())?;
         }
         if is_waiting {
@@ -62,15 +63,12 @@ impl Engine {
         Ok(true)
     }
 
-    fn load_gpu_module(
-        &mut self,
-        gpu::Module { device, handle, image, is_drivers_own }: gpu::Module,
-    ) {
+    fn load_gpu_module(&mut self, gpu::Module { device, handle, image, maker }: gpu::Module) {
         self.unload_gpu_module(device, handle);
         match Module::from_bytes(image) {
             Ok(module) => self.target.images.loaded.push(Image::new(
                 module.into(),
-                Origin::Gpu { device, handle, is_drivers_own },
+                Origin::Gpu { device, handle, maker },
                 0,
             )),
             Err(error) => {
@@ -81,7 +79,9 @@ impl Engine {
 
     fn unload_gpu_module(&mut self, device: u32, handle: u64) {
         let is_it = |origin: &Origin| matches!(*origin, Origin::Gpu { device: d, handle: h, .. } if (d, h) == (device, handle));
-        self.target.images.loaded.retain(|image| !is_it(&image.origin));
+        let images = &mut self.target.images;
+        let gone = images.loaded.extract_if(.., |image| is_it(&image.origin));
+        images.retired.extend(gone.filter(|image| image.is_virtual()));
     }
 
     /// Returns false if it stays halted, since there was a stop to report or an interrupt is due.
@@ -137,7 +137,7 @@ impl Engine {
     }
 
     /// The preferred thread if it still lives, else one of its block, else the first.
-    pub(super) fn some_gpu_thread(&self, preferred: Option<&Thread>) -> Option<Thread> {
+    pub(crate) fn some_gpu_thread(&self, preferred: Option<&Thread>) -> Option<Thread> {
         let census = self.target.gpu.as_ref()?.census().ok()?;
         if let Some(Thread::Gpu(old, lane)) = preferred {
             let distance = |warp: &&std::rc::Rc<gpu::Warp>| {

@@ -10,9 +10,9 @@ use protocol::StopReason;
 
 use crate::Engine;
 use crate::breakpoints::Encounter;
-use crate::evaluation::{RegisterBatch, View};
+use crate::evaluation::{RegisterBatch, UNASSIGNED, View};
 use crate::images::Side;
-use crate::target::Thread;
+use crate::target::{Thread, because};
 
 /// How many warps have their condition tested at once, and so between looks at Ctrl-C.
 const WARPS_AT_ONCE: usize = 128;
@@ -108,7 +108,9 @@ impl Engine {
         warps.truncate(found.as_ref().map_or(WARPS_AT_ONCE, |found| found.index + 1));
         // These failures don't depend on the thread, and would only repeat.
         let is_hopeless = found.as_ref().is_some_and(|found| {
-            found.verdict == Err(Unavailable::OptimizedOut.into())
+            [Unavailable::OptimizedOut, because(UNASSIGNED)]
+                .into_iter()
+                .any(|why| found.verdict == Err(why.into()))
                 || matches!(found.encounter.condition, Some(Err(_)))
         });
         self.drop_hits(|other| {

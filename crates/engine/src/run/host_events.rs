@@ -11,7 +11,7 @@ use crate::stepping::on_host::Action;
 use crate::target::Thread;
 
 fn signal(number: i32) -> Signal {
-    Signal { name: signals::name(number), description: signals::description(number) }
+    Signal { number, name: signals::name(number), description: signals::description(number) }
 }
 
 impl Engine {
@@ -52,6 +52,7 @@ impl Engine {
             }
             Some(host::Event::Exited(exit)) => {
                 self.report_unbound_breakpoints();
+                self.report_unarmed_watchpoints();
                 self.end_run(match exit {
                     host::Exit::Code(code) => Exit::Code(code),
                     host::Exit::Signal(number) => Exit::Signal(signal(number)),
@@ -64,6 +65,9 @@ impl Engine {
     fn on_arrival(&mut self, tid: Tid, pc: u64, was_stepped: bool) -> Result<()> {
         if self.target.hooks.loader.is_some_and(|(hook, _)| hook == pc) {
             self.update_libraries()?;
+        }
+        if self.on_virtual_gpus_trap(tid, pc)? {
+            return Ok(());
         }
         if self.target.hooks.driver.contains(&pc) {
             self.start_driver(pc)?;
@@ -84,6 +88,9 @@ impl Engine {
 
     pub(super) fn act_on_host(&mut self, action: Action) -> Result<()> {
         self.plant_on_host()?;
+        if !matches!(action, Action::Arrive(_)) {
+            self.take_runtime_calls()?;
+        }
         match (action, self.state.host_step().map(|step| step.tid)) {
             (Action::Arrive(arrival), Some(tid)) => {
                 self.stop_on_arrival(Thread::Host(tid), arrival)?
@@ -97,6 +104,7 @@ impl Engine {
     /// Kills the process if it still lives.
     pub(crate) fn end_run(&mut self, exit: Exit) -> Result<()> {
         let pid = self.target.process()?.pid();
+        self.report_findings(matches!(exit, Exit::Code(_)));
         self.close_target();
         self.emit(Event::Exited { pid, exit });
         Ok(())

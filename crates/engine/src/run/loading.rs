@@ -18,7 +18,6 @@ use crate::Engine;
 use crate::gpu_state::GpuState;
 use crate::images::{Image, Origin, Side};
 use crate::stack::Selection;
-use crate::target::Hooks;
 
 /// More than any vDSO takes.
 const VDSO_BYTES: usize = 64 << 10;
@@ -56,6 +55,7 @@ impl Engine {
     pub(crate) fn close_target(&mut self) {
         (self.state, self.selection) = (State::Still, None);
         self.target.unload();
+        self.disarm_watchpoints();
         self.rebind_breakpoints();
     }
 
@@ -68,7 +68,10 @@ impl Engine {
         self.target.open_program(&program)?;
         self.close_target();
         let mut environment: Vec<(OsString, OsString)> = std::env::vars_os().collect();
-        for (name, value) in launch.environment {
+        // What the virtual GPU does not serve must not reach a real one.
+        let hidden = (self.gpu_mode == GpuMode::Virtual)
+            .then(|| ("CUDA_VISIBLE_DEVICES".into(), Some("".into())));
+        for (name, value) in launch.environment.into_iter().chain(hidden) {
             environment.retain(|(own, _)| *own != name);
             environment.extend(value.map(|value| (name, value)));
         }
@@ -76,7 +79,13 @@ impl Engine {
             Arguments::Exact(arguments) => (arguments, None),
             Arguments::Shell(text) => (Vec::new(), Some(text)),
         };
-        let command = Command { program, arguments, shell_arguments, environment };
+        let command = Command {
+            program,
+            arguments,
+            shell_arguments,
+            environment,
+            diverts_output: launch.diverts_output,
+        };
         self.target.process = Some(Process::launch(&command, self.wakeup.clone())?.into());
         self.breakpoints.start_run();
         self.load_executable().inspect_err(|_| self.close_target())?;
@@ -86,7 +95,8 @@ impl Engine {
     /// Takes stock of a process that has just made an `exec`.
     pub(super) fn load_executable(&mut self) -> Result<Rc<Image>> {
         let start = self.target.process()?.start_info()?;
-        (self.target.gpu, self.target.hooks) = (None, Hooks::default());
+        self.target.forget_gpu();
+        self.disarm_watchpoints();
         let is_same =
             |path: &&PathBuf| path.canonicalize().is_ok_and(|real| real == start.executable);
         let path =
@@ -121,6 +131,7 @@ impl Engine {
             ));
         }
         self.rebind_breakpoints();
+        self.find_runtimes()?;
         Ok(executable)
     }
 
@@ -162,7 +173,10 @@ impl Engine {
         if let Some(step) = self.state.host_step() {
             step.find_escapes(&self.target);
         }
-        if self.gpu_mode != GpuMode::Off && !self.target.hooks.has_tried_driver {
+        self.find_runtimes()?;
+        let wants_driver =
+            matches!(self.gpu_mode, GpuMode::Auto | GpuMode::Hardware) && self.target.gpu.is_none();
+        if wants_driver && !self.target.hooks.has_tried_driver {
             let drivers = self.target.images.on(Side::Host).filter(|image| is_driver(image));
             let starts = drivers.flat_map(|image| {
                 driver::START_FUNCTIONS.iter().filter_map(|name| image.address_of(name))
@@ -215,7 +229,7 @@ impl Engine {
     }
 }
 
-fn is_driver(image: &Image) -> bool {
+pub(crate) fn is_driver(image: &Image) -> bool {
     image
         .path()
         .and_then(Path::file_name)

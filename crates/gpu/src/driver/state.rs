@@ -6,7 +6,7 @@ use super::api::{Api, get_struct};
 use super::device_info::Known;
 use super::{codes, warps};
 use crate::record::Record;
-use crate::{Error, Event, Module, Result, Snapshot};
+use crate::{Error, Event, Maker, Module, Result, Snapshot};
 
 const QUEUES: [u32; 2] = [0, 1];
 const DEFER_LAUNCH_NOTICES: u32 = 1;
@@ -26,7 +26,7 @@ struct Image {
     device: u32,
     handle: u64,
     size: u64,
-    is_drivers_own: bool,
+    maker: Maker,
 }
 
 #[derive(Default)]
@@ -42,10 +42,9 @@ pub(super) struct State {
 
 impl Image {
     fn load(self, api: &Api) -> Result<Event> {
-        let (Self { device, handle, is_drivers_own, .. }, mut image) =
-            (self, vec![0; self.size as usize]);
+        let (Self { device, handle, maker, .. }, mut image) = (self, vec![0; self.size as usize]);
         api.get_elf_image_by_handle(device, handle, RELOCATED_IMAGE, &mut image)?;
-        Ok(Event::ModuleLoaded(Module { device, handle, image, is_drivers_own }))
+        Ok(Event::ModuleLoaded(Module { device, handle, image, maker }))
     }
 }
 
@@ -97,7 +96,7 @@ impl State {
                     device,
                     handle: event.u64(32),
                     size: event.u64(24),
-                    is_drivers_own: event.u32(40) & 1 != 0,
+                    maker: if event.u32(40) & 1 != 0 { Maker::Driver } else { Maker::Program },
                 };
                 self.images.insert((device, event.u64(16)), image);
                 return image.load(api).map(Some);

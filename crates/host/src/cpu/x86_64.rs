@@ -4,7 +4,8 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Mn
 use libc::{user_fpregs_struct, user_regs_struct as General};
 
 use super::{
-    Cpu, Flow, Instruction, RegisterNumber, RegisterPlace, Registers, ResultPart, ResultPlace,
+    ArgumentPlace, ArgumentsTaken, Cpu, Flow, Instruction, RegisterNumber, RegisterPlace,
+    Registers, ResultPart, ResultPlace,
 };
 
 pub struct X86_64;
@@ -47,6 +48,8 @@ impl Cpu for X86_64 {
     const PC: RegisterNumber = 16;
     const STACK_POINTER: RegisterNumber = 7;
     const FRAME_POINTER: RegisterNumber = 6;
+    const ARGUMENTS: &[RegisterNumber] = &[5, 4, RDX, 2, 8, 9];
+    const RESULT: RegisterNumber = RAX;
     #[rustfmt::skip]
     const GENERAL: &[(&str, RegisterNumber)] = &[
         ("rax", 0), ("rbx", 3), ("rcx", 2), ("rdx", 1), ("rsi", 4), ("rdi", 5), ("rbp", 6),
@@ -120,6 +123,19 @@ impl Cpu for X86_64 {
 
     fn return_address_depth() -> u64 {
         8
+    }
+
+    fn next_argument(size: usize, taken: &mut ArgumentsTaken) -> ArgumentPlace {
+        let words = size.div_ceil(8);
+        if let Some(registers) =
+            Self::ARGUMENTS[taken.registers..].get(..words).filter(|_| words <= 2)
+        {
+            taken.registers += words;
+            return ArgumentPlace::Registers(registers);
+        }
+        let offset = Self::return_address_depth() + taken.stack_bytes;
+        taken.stack_bytes += 8 * words as u64;
+        ArgumentPlace::Stack(offset)
     }
 
     fn result_place(size: u64, parts: &[ResultPart]) -> Option<ResultPlace> {

@@ -36,6 +36,10 @@ impl Process {
     /// Runs one instruction of a thread, and reports [`Event::Stepped`]. The other threads stay
     /// stopped, unless the instruction may wait for them.
     pub fn step(&mut self, tid: Tid) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.is_held) {
+            thread.step_depth = Some(thread.errands.len());
+            return self.resume();
+        }
         let is_waiting =
             self.registers(tid).is_ok_and(|registers| Native::is_in_system_call(&registers));
         if !is_waiting && !self.is_at_system_call(tid) {
@@ -57,16 +61,19 @@ impl Process {
     /// A step that is under way will end without an event.
     pub fn forget_steps(&mut self) {
         self.events.retain(|event| !matches!(event, Event::Stepped { .. }));
-        for step in self.threads.values_mut().filter_map(|thread| thread.step.as_mut()) {
-            step.is_reported = false;
+        for thread in self.threads.values_mut() {
+            thread.step_depth = None;
+            thread.step.iter_mut().for_each(|step| step.is_reported = false);
         }
     }
 
     fn must_leave_trap(&self, tid: Tid) -> bool {
         let thread = &self.threads[&tid];
-        thread.reported_at.is_some_and(|address| {
-            self.memory.has_trap(address) && self.registers(tid).is_ok_and(|r| r.pc() == address)
-        })
+        !thread.is_held
+            && thread.reported_at.is_some_and(|address| {
+                self.memory.has_trap(address)
+                    && self.registers(tid).is_ok_and(|r| r.pc() == address)
+            })
     }
 
     fn is_at_system_call(&self, tid: Tid) -> bool {
@@ -117,7 +124,8 @@ impl Process {
     }
 
     pub(super) fn run(&mut self, tid: Tid) {
-        if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.is_running) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|it| !it.is_running && !it.is_held)
+        {
             let how = thread.step.map_or(Resume::Continue, |step| step.how);
             // It fails only for a thread that is being killed, whose status will come.
             let _ = sys::resume(tid, how, thread.signal.take().unwrap_or(0));

@@ -155,9 +155,9 @@ impl Decoder<'_> {
                 Barrier { phase: 0, expected: count, pending: count, bytes: 0 }.word()
             })?),
             "expect_tx" => {
-                drop(self.update_barrier(address, amount, |old, bytes| {
+                _ = self.update_barrier(address, amount, |old, bytes| {
                     Barrier::after(old, 0, bytes, 0)
-                })?)
+                })?
             }
             "complete_tx" => self.complete_transaction_at(address, amount)?,
             "arrive" | "arrive_drop" => {

@@ -65,7 +65,12 @@ impl Decoder<'_> {
             }
             "div" => (Operator::Divide, by_width(Code::DivideSingle, Code::DivideDouble)),
             "fma" | "mad" if is_common => {
-                return self.vector(form, by_width(Code::FuseSingle, Code::FuseDouble), ty, [ty; 3]);
+                return self.vector(
+                    form,
+                    by_width(Code::FuseSingle, Code::FuseDouble),
+                    ty,
+                    [ty; 3],
+                );
             }
             "fma" | "mad" => {
                 return self.each_float(form, finish, move |values| format.fuse(values, round));

@@ -175,7 +175,7 @@ impl<'a> Frame<'a> {
                 end = Some(all).filter(|&all| all <= MAX_ROWS)? as u32 * 4;
                 match numbered {
                     Some(count) => {
-                        drop(scope.numbered.insert(variable.name, (self.next_row, rows, count)))
+                        _ = scope.numbered.insert(variable.name, (self.next_row, rows, count))
                     }
                     None => drop(scope.names.insert(
                         variable.name,

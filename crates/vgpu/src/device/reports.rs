@@ -67,6 +67,11 @@ impl Device {
         self.reports.alarms.pop_front().inspect(|_| self.advance = None)
     }
 
+    /// Whether an alarm or an event is waiting to be taken.
+    pub fn has_news(&self) -> bool {
+        !self.events.is_empty() || !self.reports.alarms.is_empty()
+    }
+
     pub fn take_notices(&mut self) -> &[String] {
         let told = std::mem::replace(&mut self.reports.told, self.reports.notices.len());
         &self.reports.notices[told..]

@@ -128,7 +128,7 @@ pub const CALLS: Table = &[
             .remove(&graph)
             .ok_or(Error::INVALID_VALUE)?
             .keys()
-            .for_each(|node| drop(graphs.owners.remove(node)));
+            .for_each(|node| _ = graphs.owners.remove(node));
         Ok(())
     }),
     ("GraphClone", |call| {

@@ -260,7 +260,7 @@ impl Runtime {
                 return Err("it could not start a thread for its callbacks");
             }
             Some(Errand::Print(address)) => {
-                drop(self.device.resources.memory.free(address, Origin::Host([].into())))
+                self.device.resources.memory.free(address, Origin::Host([].into()));
             }
             Some(Errand::Callback(ticket)) => {
                 if let Some(index) = self.device.queue.position(ticket) {
