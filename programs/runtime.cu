@@ -1,5 +1,5 @@
-// Uses the runtime API and the ways in which threads cooperate, and prints what it sees. It has
-// no bugs, apart from the last kernel of `runtime sticky`.
+// Uses the runtime API and the ways in which threads cooperate, and prints what it sees. It makes
+// some calls wrongly, unless run as `runtime skip errors`. `runtime sticky` has a kernel fault.
 #include "check.h"
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
@@ -145,6 +145,10 @@ void memory() {
   CHECK(cudaFreeHost(pinned));
 }
 
+void callback(cudaStream_t, cudaError_t status, void *) {
+  printf("callback %d\n", status);  // IN_CALLBACK
+}
+
 void streams() {
   cudaStream_t first, second;
   cudaEvent_t start, stop;
@@ -165,7 +169,7 @@ void streams() {
   };
   reset();
   work();
-  CHECK(cudaStreamAddCallback(first, [](cudaStream_t, cudaError_t status, void *) { printf("callback %d\n", status); }, nullptr, 0));
+  CHECK(cudaStreamAddCallback(first, callback, nullptr, 0));
   CHECK(cudaStreamSynchronize(first));
   SHOW(cudaEventElapsedTime(&time, start, stop));
   digest("streams");
@@ -192,14 +196,14 @@ void streams() {
 int main(int argc, char **) {
   CHECK(cudaMalloc(&data, sizeof host));
   reset();
-  if (argc > 1) {
+  if (argc == 2) {
     wild<<<1, 1>>>(nullptr);
     SHOW(cudaDeviceSynchronize());
     SHOW(cudaGetLastError());
     SHOW(cudaMalloc(&data, 4));
     return 0;
   }
-  errors();
+  if (argc == 1) errors();
   memory();
   streams();
   prints<<<1, 1>>>();

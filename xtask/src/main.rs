@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod demo;
 mod programs;
 mod toolkit;
 mod trim_core;
@@ -13,6 +14,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build an example, and stop inside its kernel; it needs no GPU and no CUDA toolkit
+    Demo,
     /// Get the CUDA compiler, build the test programs, and run all tests
     Test {
         /// Run only the tests whose names hold this
@@ -30,6 +33,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Demo => demo::show(),
         Task::Test { filter } => {
             programs::build(&root().join("target/programs"), programs::ARCHITECTURE)?;
             run(cargo().args(["test", "--workspace", "--locked"]).args(filter))

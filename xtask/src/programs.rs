@@ -9,6 +9,7 @@ use anyhow::Result;
 use crate::{root, run, toolkit};
 
 pub const ARCHITECTURE: &str = "sm_90";
+const RUNTIME: &str = "libcudart.so.13";
 
 /// Each output with its command. Libraries are in the first round, since programs link them.
 #[rustfmt::skip]
@@ -17,9 +18,13 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
         ("libblind.so", "gcc -O2 -shared -fPIC -s -fno-asynchronous-unwind-tables -fomit-frame-pointer blind_library.c -ldl"),
         ("liblinked.so", "g++ -g -shared -fPIC library.cpp"),
         ("libplugin.so", "g++ -g -gdwarf-4 -gz -shared -fPIC library.cpp"),
+        ("libcublas.so", "gcc -shared -fPIC fake_blas.c"),
+        ("libreciprocal.so", "nvcc -g -G -shared -Xcompiler -fPIC reciprocal.cu"),
         ("libcuda.so.1", "gcc -shared -fPIC -Wl,-soname,libcuda.so.1 failing_driver.c"),
     ],
     &[
+        ("algorithms", "nvcc -g -G algorithms.cu"),
+        ("algorithms-opt", "nvcc -O2 -lineinfo algorithms.cu"),
         ("blind", "gcc -g blind_caller.c -L. -lblind -Wl,-rpath,$ORIGIN"),
         ("flow", "g++ -g -pthread flow.cpp -L. -llinked -ldl -Wl,-rpath,$ORIGIN"),
         ("driver_user", "gcc -g driver_user.c -L. -l:libcuda.so.1 -Wl,--disable-new-dtags,-rpath,$ORIGIN"),
@@ -31,6 +36,13 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
         ("host_bench", "g++ -g host_bench.cpp -ldl"),
         ("reciprocal", "nvcc -g -G reciprocal.cu"),
         ("reciprocal-ptx", "nvcc -g -G -arch=compute_75 reciprocal.cu"),
+        ("reciprocal-shared", "nvcc -g -G -cudart none reciprocal.cu -l:libcudart.so.13 -Xlinker -rpath,$ORIGIN"),
+        ("reciprocal-stripped", "nvcc -Xlinker -s reciprocal.cu"),
+        ("reciprocal-sass", "nvcc -g -arch=compute_90 -code=sm_90 reciprocal.cu"),
+        ("plugin_host", "gcc -g plugin_host.c -ldl"),
+        ("blas_user", "nvcc -g blas_user.cu -L. -lcublas -Xlinker --disable-new-dtags,-rpath,$ORIGIN"),
+        ("crowd", "nvcc -g -G crowd.cu"),
+        ("matmul_native", "gcc -O2 -fno-tree-vectorize matmul_native.c"),
         ("matmul", "nvcc -g -G matmul.cu"),
         ("frames", "nvcc -g -G frames.cu"),
         ("frames-ptx", "nvcc -g -G -arch=compute_75 frames.cu"),
@@ -44,16 +56,18 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
         ("instructions", "nvcc instructions.cu"),
         ("textures", "nvcc textures.cu"),
         ("runtime", "nvcc -g -G runtime.cu"),
+        ("runtime-opt", "nvcc -O2 --default-stream per-thread runtime.cu"),
+        ("bugs", "nvcc -g -G bugs.cu"),
         ("devices", "nvcc -g -G devices.cu"),
     ],
 ];
 
-/// Puts the programs, their sources and the recorded cores into a folder.
+/// Puts the programs, their sources and what a real GPU recorded into a folder.
 pub fn build(folder: &Path, architecture: &str) -> Result<()> {
     let toolkit = toolkit::install()?;
     std::fs::create_dir_all(folder)?;
     let mut inputs = format!("{ROUNDS:?} {architecture} {}", toolkit.display()).into_bytes();
-    for source in ["programs", "programs/cores"] {
+    for source in ["programs", "programs/cores", "programs/recorded"] {
         let mut files: Vec<_> = std::fs::read_dir(root().join(source))?
             .map(|entry| Ok(entry?.path()))
             .collect::<Result<_>>()?;
@@ -68,6 +82,7 @@ pub fn build(folder: &Path, architecture: &str) -> Result<()> {
         return Ok(());
     }
     println!("Building the test programs...");
+    std::fs::copy(toolkit.join("lib").join(RUNTIME), folder.join(RUNTIME))?;
     let compile = |(output, line): &(&str, &str)| {
         let (compiler, arguments) = line.split_once(' ').unwrap_or_default();
         let mut command = Command::new(if compiler == "nvcc" {

@@ -119,11 +119,7 @@ impl RegisterMap {
     /// the newest copy first.
     pub fn slots(&self, register: RegisterNumber, word: u32, pc: FileAddr) -> Vec<Slot> {
         let pc = pc.0.wrapping_sub(self.start.0);
-        let holds = |r: &&Residence| {
-            r.word == word
-                && (r.written_at < pc || matches!(r.slot, Slot::InFrame(_)))
-                && pc <= r.last_read_at
-        };
+        let holds = |r: &&Residence| r.word == word && r.written_at < pc && pc <= r.last_read_at;
         let mut current: Vec<_> =
             self.residences.get(&register).into_iter().flatten().filter(holds).collect();
         current.sort_by_key(|residence| std::cmp::Reverse(residence.written_at));

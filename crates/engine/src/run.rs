@@ -241,9 +241,15 @@ impl Engine {
             .copied()
             .chain(self.target.hooks.loader.map(|(hook, _)| hook));
         let mut wanted: BTreeSet<u64> = users.chain(hooks).collect();
-        wanted.extend(self.target.virtual_gpu.traps().chain(self.target.hooks.errand_end));
         wanted.extend(self.state.host_step().into_iter().flat_map(|step| step.traps()));
-        let failures = self.target.process_mut()?.set_breakpoints(&wanted);
+        // The runtime has hundreds of traps, and each call to it comes through here.
+        if self.target.hooks.planted.as_ref() == Some(&wanted) {
+            return Ok(());
+        }
+        let own = self.target.virtual_gpu.traps().chain(self.target.hooks.errand_end);
+        let all = wanted.iter().copied().chain(own).collect();
+        let failures = self.target.process_mut()?.set_breakpoints(&all);
+        self.target.hooks.planted = failures.is_empty().then_some(wanted);
         match failures.first() {
             Some(address) if self.target.process()?.instruction_at(*address).is_some() => {
                 bail!(

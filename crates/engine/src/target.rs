@@ -45,6 +45,8 @@ pub(crate) struct Hooks {
     pub exit: Vec<u64>,
     /// Where a function returns to that the virtual GPU has had a thread call.
     pub errand_end: Option<u64>,
+    /// The traps that are in place, but for the virtual GPU's. `None` if those may have changed.
+    pub planted: Option<std::collections::BTreeSet<u64>>,
     pub interpreter: Option<Rc<Image>>,
     /// Libraries that the user has been warned of.
     pub unreadable: std::collections::HashSet<PathBuf>,

@@ -111,7 +111,7 @@ impl Engine {
         let all = &self.breakpoints.watchpoints;
         match &change {
             BreakpointChange::Condition(text) => {
-                drop(text.as_deref().map(expr::check_syntax).transpose()?)
+                text.as_deref().map_or(Ok(()), expr::check_syntax)?
             }
             BreakpointChange::Enable(true) if all[&number].enabled => {}
             BreakpointChange::Enable(true) => self.arm(number, &all[&number])?,

@@ -6,7 +6,8 @@ use crate::{Dim3, SourceLine};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Checks {
     Bounds,
-    /// All, but global races only in the first memory that each launch touches.
+    /// All, but global races only in the first memory that each launch touches, and none in which
+    /// lanes that go together overwrite what they have just read.
     #[default]
     Auto,
     All,

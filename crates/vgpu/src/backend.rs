@@ -107,6 +107,7 @@ impl Gpu for Backend {
 
     fn resume(&self) -> Result<()> {
         let mut device = self.device_mut();
+        tracing::debug!("resuming the GPU");
         device.release(None);
         (device.is_halted, device.advance) = (false, None);
         Ok(())
@@ -114,6 +115,7 @@ impl Gpu for Backend {
 
     /// Only one warp is ever asked to move, and its goals are all breakpoints.
     fn advance(&mut self, how: Advance) -> Result<()> {
+        tracing::debug!(?how, "advance");
         let (warp, stride) = match how {
             Advance::Instruction(warp) => (warp, Stride::Instruction),
             Advance::Until { device, sm, warps, .. } => {

@@ -272,6 +272,9 @@ impl Device {
     }
 
     fn step(&mut self, index: usize) -> Step {
+        if self.queue.items[index].launch().is_none() {
+            self.refresh_watches();
+        }
         let item = &mut self.queue.items[index];
         match (&mut item.state, item.work.clone()) {
             (State::Running(launch), _) if launch.is_stuck => return Step::Asleep,

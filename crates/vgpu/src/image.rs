@@ -11,6 +11,7 @@ pub use assignments::{Assignments, KeptCopy, kept_name};
 use gimli::constants as dw;
 use ptx::syntax::{self, Module, Reference, Section};
 
+use crate::addresses::OP_BYTES;
 use crate::decode::{Layout, Named};
 use crate::program::{Function, Program, Symbol, Symbols};
 
@@ -188,17 +189,21 @@ fn call_frames(program: &Program, functions: &[Decoded<'_>]) -> Vec<u8> {
     bytes
 }
 
-/// Each register has its one place, for the whole of its function.
+/// Each register has its one place, from its first assignment to the end of its function.
 fn register_maps(functions: &[Decoded<'_>]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    for (function, _, layout) in functions {
+    for (function, source, layout) in functions {
+        let assigned = assignments::first_mentions(source);
         bytes.extend(function.name.bytes().chain([0]));
         bytes.extend(layout.registers.iter().map(|(_, _, rows)| rows).sum::<u32>().to_le_bytes());
         for (name, first, rows) in &layout.registers {
+            let pc =
+                assigned.get(name.as_str()).map_or(function.code.start, |&at| layout.starts[at]);
+            let from = (pc - function.code.start).saturating_mul(OP_BYTES as u32);
             for word in 0..*rows {
                 bytes.extend(word.to_le_bytes().into_iter().chain(name.bytes()).chain([0]));
                 let slot = IN_FRAME | (4 * (function.frame_rows - first - word));
-                bytes.extend([slot, 0, u32::MAX].map(u32::to_le_bytes).as_flattened());
+                bytes.extend([slot, from, u32::MAX].map(u32::to_le_bytes).as_flattened());
             }
         }
     }

@@ -224,9 +224,15 @@ impl View<'_> {
         let (image, map, pc) = self.register_map()?;
         let ran_to = self.frame()?.1.ran_to.map(|end| image.in_file(end));
         let mut slots = map.slots(register, word, pc).into_iter();
-        slots
-            .find(|&slot| !ran_to.is_some_and(|end| map.is_overwritten(slot, pc, end)))
-            .ok_or(Unavailable::OptimizedOut)
+        slots.find(|&slot| !ran_to.is_some_and(|end| map.is_overwritten(slot, pc, end))).ok_or_else(
+            || {
+                if image.is_virtual() {
+                    because(super::UNASSIGNED)
+                } else {
+                    Unavailable::OptimizedOut
+                }
+            },
+        )
     }
 
     fn local_address(&self, slot: Slot) -> Result<Option<Address>> {

@@ -50,6 +50,7 @@ impl Engine {
     pub(crate) fn on_virtual_gpus_trap(&mut self, tid: Tid, pc: u64) -> Result<bool> {
         if let Some(Entry::Foreign(why)) = self.target.virtual_gpu.entries.get(&pc).cloned() {
             self.target.virtual_gpu.entries.retain(|_, it| !matches!(it, Entry::Foreign(_)));
+            self.target.hooks.planted = None;
             return self.stop_at_foreign_call(tid, why).map(|()| true);
         }
         let is_end = self.target.hooks.errand_end == Some(pc);

@@ -108,6 +108,7 @@ impl Engine {
         if !self.wants_virtual_gpu() {
             return Ok(());
         }
+        self.target.hooks.planted = None;
         let loaded = Vec::from_iter(self.target.images.on(Side::Host).cloned());
         let own = &mut self.target.virtual_gpu;
         let is_gone =

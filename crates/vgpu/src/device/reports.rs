@@ -93,6 +93,16 @@ impl Device {
         self.reports.of_calls.insert(key, index);
     }
 
+    /// The program writes to pinned and managed memory unseen, and the GPU must not be blamed.
+    pub(super) fn refresh_watches(&mut self) {
+        for watch in lock(&self.resources.watches).iter_mut() {
+            if let Some(now) = self.resources.memory.bytes(watch.address, watch.value.len() as u64)
+            {
+                watch.value.copy_from_slice(now);
+            }
+        }
+    }
+
     /// After a copy or a fill.
     pub(super) fn check_watches(&mut self, thread: Thread, origin: &Origin) {
         for watch in lock(&self.resources.watches).iter_mut() {

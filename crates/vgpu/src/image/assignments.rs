@@ -59,6 +59,28 @@ pub fn labels<'a>(function: &Function<'a>) -> impl Iterator<Item = (&'a str, usi
     })
 }
 
+/// The first instruction that names each register.
+pub fn first_mentions<'a>(function: &Function<'a>) -> HashMap<&'a str, usize> {
+    let instructions = function.body.iter().flatten().filter_map(|statement| {
+        if let Statement::Instruction(instruction) = statement { Some(instruction) } else { None }
+    });
+    let mut first = HashMap::new();
+    for (at, instruction) in instructions.enumerate() {
+        let mut operands = Vec::from_iter(&instruction.operands);
+        while let Some(operand) = operands.pop() {
+            match operand {
+                Operand::Name(name, _) => _ = first.entry(*name).or_insert(at),
+                Operand::Pair(a, b) => {
+                    [*a, *b].into_iter().for_each(|it| _ = first.entry(it).or_insert(at))
+                }
+                Operand::List(inner) => operands.extend(inner),
+                _ => {}
+            }
+        }
+    }
+    first
+}
+
 impl Assignments {
     pub fn of(module: &Module<'_>) -> Self {
         let Some(section) = module.sections.iter().find(|it| it.name == ".debug_loc") else {

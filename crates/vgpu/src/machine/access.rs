@@ -1,7 +1,7 @@
 //! Moves words between registers and memory.
 
 use super::inspection::{Request, Verb};
-use super::registers::{row_of, wide_of};
+use super::registers::{blend, mask_of, row_of, wide_of};
 use super::{Alarm, Cause, Result, Runner};
 use crate::addresses::{HOST_VISIBLE, LOCAL};
 use crate::code::{Access, Address, Atomic, Op, Row, Slot, Strength, Wide};
@@ -23,6 +23,12 @@ fn set_part(word: &mut u32, address: u64, size: u32, value: u32) {
 #[inline(always)]
 fn index(address: u64) -> usize {
     (address as u32 / 4) as usize
+}
+
+#[inline(always)]
+fn is_uniform(addresses: &Wide, lanes: u32) -> bool {
+    let first = addresses[lanes.trailing_zeros() as usize];
+    lanes & mask_of(|lane| addresses[lane] != first) == 0
 }
 
 #[inline(always)]
@@ -104,9 +110,28 @@ impl Runner<'_> {
                     part(words[index(address).min(last)], address)
                 });
             }
-            Home::Arena { .. } if size == 4 => {
+            Home::Local if is_uniform(addresses, lanes) => {
+                let address = addresses[lanes.trailing_zeros() as usize];
+                let words = &self.warp.rows[index(address + offset)];
+                row = row_of(|lane| part(words.0[lane], address + offset));
+            }
+            Home::Arena { .. } | Home::Parameter if is_uniform(addresses, lanes) => {
+                let address = addresses[lanes.trailing_zeros() as usize];
+                row = Row([self.read(home, 0, address + offset, size); 32]);
+            }
+            Home::Arena { .. } => {
                 let arena = &self.env.world.memory.arena;
-                for_lanes(lanes, |lane| row.0[lane] = arena.load(addresses[lane] + offset, 4));
+                match size {
+                    4 => for_lanes(lanes, |lane| {
+                        row.0[lane] = arena.load(addresses[lane] + offset, 4)
+                    }),
+                    1 => for_lanes(lanes, |lane| {
+                        row.0[lane] = arena.load(addresses[lane] + offset, 1)
+                    }),
+                    _ => for_lanes(lanes, |lane| {
+                        row.0[lane] = arena.load(addresses[lane] + offset, 2)
+                    }),
+                }
             }
             _ => for_lanes(lanes, |lane| {
                 row.0[lane] = self.read(home, lane, addresses[lane] + offset, size)
@@ -129,6 +154,20 @@ impl Runner<'_> {
             (Home::Shared, 4) => {
                 let words = &mut self.block.shared[..];
                 for_lanes(lanes, |lane| words[index(addresses[lane] + offset)] = row.0[lane]);
+            }
+            (Home::Local, _) if is_uniform(addresses, lanes) => {
+                let address = addresses[lanes.trailing_zeros() as usize] + offset;
+                let words = &mut self.warp.rows[index(address)];
+                let new = row_of(|lane| {
+                    let mut word = words.0[lane];
+                    set_part(&mut word, address, size, row.0[lane]);
+                    word
+                });
+                blend(words, &new, lanes);
+            }
+            (Home::Arena { .. }, 1) => {
+                let arena = &self.env.world.memory.arena;
+                for_lanes(lanes, |lane| arena.store(addresses[lane] + offset, 1, row.0[lane]));
             }
             (Home::Arena { .. }, 4) => {
                 let arena = &self.env.world.memory.arena;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use protocol::{Checks, Dim3, FindingKind};
 
 use super::interpreter::Turn;
-use super::races::{Cell, Order};
+use super::races::{Cell, Order, ReadLog};
 use super::registers::blend;
 use super::warp::{Path, Wait, Warp};
 use super::{Alarm, Environment, Halt, Result, Runner};
@@ -37,6 +37,7 @@ pub struct BlockState {
     pub slot: u32,
     pub shared: Vec<u32>,
     pub(super) cells: Vec<Cell>,
+    pub(super) reads: ReadLog,
     pub(super) order: Order,
     /// The warps that have passed each barrier with `bar.arrive`, since it last opened.
     passed: [u32; BARRIERS],

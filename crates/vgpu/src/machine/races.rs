@@ -6,16 +6,17 @@
 
 use std::collections::HashMap;
 
-use protocol::FindingKind;
+use protocol::{Checks, FindingKind};
 
 use super::inspection::{Request, Verb};
 use super::{Result, Runner};
 use crate::addresses::SHARED;
-use crate::code::{Strength, Wide};
+use crate::code::{LANES, Strength, Wide};
 use crate::memory::{Home, Region};
 use crate::{lanes as each_lane, lock};
 
 const PAGE_WORDS: u64 = 256;
+const MAX_LOGGED_READS: usize = 8192;
 
 /// A block's clock, and the times at which its threads last synchronised.
 #[derive(Debug, Clone, Copy, Default)]
@@ -56,6 +57,39 @@ pub struct Cell {
     reads: [Touch; 2],
 }
 
+/// Reads of shared variables that nothing has written since the last barrier. Most are followed by
+/// another barrier before any write, and so never need to be entered in the cells.
+#[derive(Default)]
+pub struct ReadLog {
+    barrier: u32,
+    /// A bit for each variable; several may share one.
+    read: u64,
+    written: u64,
+    reads: Vec<LoggedRead>,
+}
+
+struct LoggedRead {
+    touch: Touch,
+    lanes: u32,
+    words: [u16; LANES],
+    length: u32,
+}
+
+impl ReadLog {
+    fn enter(&mut self, cells: &mut [Cell]) {
+        for LoggedRead { touch, lanes, words, length } in self.reads.drain(..) {
+            for lane in each_lane(lanes) {
+                for cell in &mut cells[usize::from(words[lane])..][..length as usize] {
+                    let is_first = cell.reads[0].bytes == 0 || cell.reads[0].time < self.barrier;
+                    cell.reads[usize::from(!is_first)] =
+                        Touch { thread: touch.thread + lane as u16, ..touch };
+                }
+            }
+        }
+        self.read = 0;
+    }
+}
+
 pub struct GlobalShadow {
     pages: HashMap<u64, Box<[Cell]>>,
     max_pages: usize,
@@ -93,7 +127,29 @@ impl Runner<'_> {
             _ if self.block.order.now == u32::MAX => Ok(()),
             // The reserved part is for NVIDIA's headers.
             (Home::Shared, _) if region.start != SHARED => {
-                self.check_shared(request, addresses, lanes)
+                let (variable, barrier) = (1 << (region.start / 64 % 61), self.block.order.barrier);
+                let log = &mut self.block.reads;
+                if log.barrier != barrier {
+                    log.reads.clear();
+                    (log.barrier, log.read, log.written) = (barrier, 0, 0);
+                }
+                if request.verb == Verb::Read
+                    && request.size >= 4
+                    && log.written & variable == 0
+                    && log.reads.len() < MAX_LOGGED_READS
+                {
+                    let (touch, mut words) = (self.touch(request), [0; LANES]);
+                    (0..LANES).for_each(|lane| words[lane] = (addresses[lane] as u32 / 4) as u16);
+                    self.block.reads.reads.push(LoggedRead {
+                        touch,
+                        lanes,
+                        words,
+                        length: request.size / 4,
+                    });
+                    self.block.reads.read |= variable;
+                    return Ok(());
+                }
+                self.check_shared(request, variable, addresses, lanes)
             }
             (Home::Arena { .. } | Home::Registered, Some(_)) => {
                 self.check_global(request, region.home, addresses, lanes)
@@ -102,8 +158,31 @@ impl Runner<'_> {
         }
     }
 
-    fn check_shared(&mut self, request: &Request<'_>, addresses: &Wide, lanes: u32) -> Result {
-        let mut cells = std::mem::take(&mut self.block.cells);
+    /// That of the warp's first lane, to a whole word.
+    #[inline(always)]
+    fn touch(&self, request: &Request<'_>) -> Touch {
+        Touch {
+            time: self.block.order.now,
+            site: self.site(),
+            block: self.block.number as u32,
+            thread: self.warp.thread(0) as u16,
+            bytes: ((1 << request.size.min(4)) - 1) as u8,
+            strength: request.strength,
+        }
+    }
+
+    fn check_shared(
+        &mut self,
+        request: &Request<'_>,
+        variable: u64,
+        addresses: &Wide,
+        lanes: u32,
+    ) -> Result {
+        let (mut cells, log) = (std::mem::take(&mut self.block.cells), &mut self.block.reads);
+        if log.read & variable != 0 {
+            log.enter(&mut cells);
+        }
+        log.written |= if request.verb == Verb::Read { 0 } else { variable };
         let shadow = Shadow { cells: &mut cells, first_word: SHARED / 4, released: None };
         let outcome = self.check_cells(shadow, request, Home::Shared, addresses, lanes);
         self.block.cells = cells;
@@ -148,24 +227,16 @@ impl Runner<'_> {
         addresses: &Wide,
         lanes: u32,
     ) -> Result {
-        let (order, is_shared, first_thread) =
-            (self.block.order, shadow.released.is_none(), self.warp.thread(0) as u16);
-        let (block, all_bytes) = (self.block.number as u32, ((1 << request.size.min(4)) - 1) as u8);
-        let template = Touch {
-            time: order.now,
-            site: self.site(),
-            block,
-            thread: 0,
-            bytes: 0,
-            strength: request.strength,
-        };
+        let (order, is_shared, template) =
+            (self.block.order, shadow.released.is_none(), self.touch(request));
+        let block = template.block;
         let is_past = |old: &Touch| {
             old.bytes == 0 || old.time < order.barrier && (is_shared || old.block == block)
         };
         for lane in each_lane(lanes) {
             let new = Touch {
-                thread: first_thread + lane as u16,
-                bytes: all_bytes << (addresses[lane] % 4),
+                thread: template.thread + lane as u16,
+                bytes: template.bytes << (addresses[lane] % 4),
                 ..template
             };
             let first = (addresses[lane] / 4 - shadow.first_word) as usize;
@@ -218,7 +289,11 @@ impl Runner<'_> {
                     }
                     _ => true,
                 };
+            // As in `a[i] += a[i ^ 1]`, which works as long as the lanes keep together.
+            let relies_on_lockstep = verb == Verb::Read
+                && self.lane_of(&old).is_some_and(|other| self.warp.path().lanes >> other & 1 != 0);
             !is_expected
+                && (!relies_on_lockstep || self.env.world.policy.checks == Checks::All)
                 && !self.is_ordered(&old, lane, released)
                 && !self.changes_nothing(&old, request, home, addresses, lane)
         };

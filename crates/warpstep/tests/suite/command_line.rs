@@ -3,13 +3,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use crate::script::check;
-use crate::session::{PROMPT, Session, programs, warpstep};
-
-fn batch(command: &mut Command) -> (Option<i32>, String, String) {
-    let output = command.output().unwrap();
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    (output.status.code(), text(&output.stdout), text(&output.stderr))
-}
+use crate::session::{PROMPT, Session, batch, programs, warpstep};
 
 fn on_terminal(arguments: &[&str], state: &std::path::Path) -> Session {
     let terminal = nix::pty::openpty(None, None).unwrap();

@@ -1,8 +1,8 @@
-//! Live kernels. The values are those that cuda-gdb 13.0 shows on an H200, except where it is wrong.
+//! Live kernels, on each kind of GPU. The values are those that cuda-gdb 13.0 shows on an H200, except where it is wrong.
 
-use crate::script::{check, start, start_with};
+use crate::script::{check, start_with};
 
-const RECIPROCAL: &str = "
+pub const RECIPROCAL: &str = "
     > break reciprocal.cu:10
     > run
     CUDA thread hit Breakpoint 1, reciprocal<<<(256,1,1),(256,1,1)>>> (data=0x[..], size=65530) at reciprocal.cu:10
@@ -14,7 +14,8 @@ const RECIPROCAL: &str = "
     [Switching focus to CUDA kernel 0, grid 1, block (3,0,0), thread (7,0,0), device 0, sm [..], lane 7]
     = 10
     > info locals
-    before = <optimized out>
+    hardware: before = <optimized out>
+    virtual: before = 776
     after = 0.00128865975
     idx = 775
     > print data[775]
@@ -58,7 +59,8 @@ const FRAMES: &str = "
     > up 3
     > info locals
     weight = 20
-    nested = <optimized out>
+    hardware: nested = <optimized out>
+    virtual: nested = <unavailable: not assigned yet>
     > print particle
     $1 = {position = {x = 6.5, y = 2.5, z = 3.5}, mass = 9.25, phase = Phase::Liquid, charge = 6, spin = 17}
     > up
@@ -86,23 +88,6 @@ const FRAMES: &str = "
     total = -206593
 ";
 
-pub mod several_gpus {
-    tests! {
-        fn each_gpu_has_its_own_breakpoints() {
-            crate::script::check("devices", "
-                > break devices.cu:@MARK if device == 1
-                > run
-                [Switching focus to CUDA [..], device 1, [..]
-                > next
-                > print out[0]
-                $1 = 1
-                > continue
-                [..] devices
-            ");
-        }
-    }
-}
-
 tests! {
     fn reciprocal() {
         check("reciprocal", RECIPROCAL);
@@ -110,10 +95,6 @@ tests! {
 
     fn code_that_the_driver_compiles_from_ptx() {
         check("reciprocal-ptx", RECIPROCAL);
-    }
-
-    fn the_debugger_interface_of_cuda_10() {
-        start_with("reciprocal", &[("WARPSTEP_DEBUGGER_API", "10.0.126")]).play(RECIPROCAL);
     }
 
     fn frames() {
@@ -131,7 +112,8 @@ tests! {
             CUDA thread hit Breakpoint 1, matmul<32><<<(20,10,1),(32,32,1)>>> (c=0x[..], inner=320, width=640) at matmul.cu:16
             > cuda block (1,0,0) thread (2,3,0)
             > info locals
-            k = <optimized out>
+            hardware: k = <optimized out>
+            virtual: k = <unavailable: not assigned yet>
             base = 0
             > print row * 1000 + col + sum
             $1 = 3034
@@ -215,19 +197,6 @@ tests! {
             $2 = true
             > continue
             sum = 11.6675
-        ");
-    }
-
-    fn a_condition_on_coordinates_reads_no_register() {
-        let mut session = start_with("reciprocal", &[("WARPSTEP_LOG", "debug")]);
-        session.play("
-            > break reciprocal.cu:9 if blockIdx.x == 253 && threadIdx.x == 231
-            > run
-            [..] block (253,0,0), thread (231,0,0), [..]
-            ! reading registers
-            > print before
-            [..]reading registers[..]
-            $1 = 65000
         ");
     }
 
@@ -406,26 +375,6 @@ tests! {
         ");
     }
 
-    fn optimised_code_steps_by_lines() {
-        check("frames-opt", "
-            > tbreak frames.cu:22
-            > tbreak frames.cu:40
-            > run
-            > cuda thread 1
-            > next 4
-            > continue
-            > backtrace
-            #0 [..]descend () at frames.cu:22
-            #3 0x[..] in weigh () at frames.cu:30
-            #4 frames<<<(2,1,1),(64,1,1)>>> () at frames.cu:45
-            > up 2
-            > finish
-            [..]weigh () at frames.cu:3[..]
-            > continue
-            total = -206593
-        ");
-    }
-
     fn faults_name_their_thread_and_line() {
         check("faults", "
             > run wild
@@ -436,7 +385,8 @@ tests! {
             id = 77
             target = 0x1000
             > continue
-            Program terminated with signal CUDA_EXCEPTION_14, Warp Illegal Address.
+            hardware: Program terminated with signal CUDA_EXCEPTION_14, Warp Illegal Address.
+            virtual: faults.cu:59: cudaErrorIllegalAddress
             ! finished
             > run misaligned
             CUDA Exception: Warp Misaligned Address (CUDA_EXCEPTION_6)
@@ -445,26 +395,14 @@ tests! {
             $1 = 45
             > run assert
             CUDA Exception: Warp Assert (CUDA_EXCEPTION_12)
-            Assertion `id != 99` failed.
+            [..]Assertion `id != 99` failed.
             [..] block (1,0,0), thread (35,0,0), [..]
             = 20
             > print id
             $2 = 99
             > continue
-            Program terminated with signal CUDA_EXCEPTION_12, Warp Assert.
-        ");
-    }
-
-    fn faults_in_optimised_code() {
-        check("faults-opt", "
-            > run wild
-            The exception was triggered at PC 0x[..] in wild (faults.cu:9)
-            > continue
-            Program terminated with signal CUDA_EXCEPTION_14, Warp Illegal Address.
-            > run assert
-            CUDA Exception: Warp Assert (CUDA_EXCEPTION_12)
-            = 20
-            > kill
+            hardware: Program terminated with signal CUDA_EXCEPTION_12, Warp Assert.
+            virtual: faults.cu:59: cudaErrorAssert
         ");
     }
 
@@ -478,28 +416,6 @@ tests! {
         ");
     }
 
-    fn a_trap_stops() {
-        check("--args frames trap", "
-            > run
-            CUDA thread received signal SIGTRAP, Trace/breakpoint trap.
-            #1 0x[..] in descend (depth=0, seed=37, trap=true) at frames.cu:22
-            > continue
-            total = -206593
-        ");
-    }
-
-    fn interrupt_stops_a_spinning_kernel_and_a_spinning_step() {
-        let mut session = start_with("--args faults spin", &[("WARPSTEP_LOG", "debug")]);
-        session.play("> tbreak spin\n> run");
-        for (command, sign) in [("continue\n", "resuming the GPU"), ("next 100\n", "advance")] {
-            session.type_in(command);
-            session.wait_for(sign);
-            session.interrupt();
-            session.play("CUDA thread received signal SIGINT, Interrupt.\n= 25");
-        }
-        session.play("> set var data[0] = 1\n> continue\nfinished");
-    }
-
     fn an_endless_step_in_optimised_code_can_be_left() {
         let mut session = start_with("--args faults-opt spin", &[("WARPSTEP_LOG", "debug")]);
         session.play("> tbreak faults.cu:25\n> run");
@@ -507,28 +423,7 @@ tests! {
         session.wait_for("advance");
         session.interrupt();
         session.answer();
-        session.play("> kill\n[Inferior 1 (process [..]) killed]\n> delete\n> run race\nfinished");
-    }
-
-    fn interrupt_stops_a_kernel_that_never_met_a_breakpoint() {
-        let mut session = start_with("--args faults spin", &[("WARPSTEP_LOG", "debug")]);
-        session.play("> tbreak faults.cu:59\n> run");
-        session.type_in("continue\n");
-        session.wait_for("resuming the GPU");
-        session.interrupt();
-        session.play("CUDA thread received signal SIGINT, Interrupt.\n> kill\n[Inferior 1 (process [..]) killed]");
-    }
-
-    fn gpu_off_never_starts_the_gpu_debugger() {
-        start_with("--gpu off reciprocal", &[("WARPSTEP_LOG", "debug")]).play("
-            > break reciprocal.cu:21
-            > run
-            ! driver
-            > print gpuData[0]
-            Cannot access memory at address 0x[..]
-            > continue
-            sum = 11.6675
-        ");
+        session.play("> kill\n[Inferior 1 (process [..]) killed]\n> delete\n> run config\nhardware: finished");
     }
 
     fn breakpoints_survive_a_device_reset() {
@@ -542,15 +437,5 @@ tests! {
             > continue
             [..] devices
         ");
-    }
-
-    fn gpu_instructions_are_shown_where_nvdisasm_is_installed() {
-        let answer = {
-            let mut session = start("reciprocal");
-            session.play("> break reciprocal.cu:12\n> run");
-            session.command("x/3i $pc")
-        };
-        let is_installed = std::process::Command::new("nvdisasm").arg("--version").output().is_ok();
-        assert!(answer.contains(if is_installed { "=> 0x" } else { "nvdisasm" }), "{answer}");
     }
 }

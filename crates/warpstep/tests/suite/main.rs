@@ -10,12 +10,16 @@ macro_rules! tests {
 }
 
 mod bad_input;
+mod check;
 mod command_line;
+mod conformance;
 mod cores;
 mod host_control;
 mod host_stepping;
 mod host_values;
 mod kernels;
+mod kernels_on_hardware;
+mod kernels_on_virtual;
 mod kernels_unloaded;
 mod script;
 mod session;
@@ -45,8 +49,13 @@ fn main() -> ExitCode {
         ("host_stepping", host_stepping::TESTS, 0),
         ("host_values", host_values::TESTS, 0),
         ("kernels_unloaded", kernels_unloaded::TESTS, 0),
+        ("check", check::TESTS, 0),
+        ("virtual", conformance::TESTS, 0),
+        ("virtual", kernels_on_virtual::TESTS, 0),
+        ("virtual", kernels::TESTS, 0),
         ("hardware", kernels::TESTS, 1),
-        ("hardware", kernels::several_gpus::TESTS, 2),
+        ("hardware", kernels_on_hardware::TESTS, 1),
+        ("hardware", kernels_on_hardware::several_gpus::TESTS, 2),
     ];
     let mut trials = Vec::new();
     for (group, tests, needed) in groups {
@@ -58,6 +67,11 @@ fn main() -> ExitCode {
         }
         for &(name, test) in tests {
             let run = move || {
+                script::GPU.set(if matches!(group, "virtual" | "hardware") {
+                    group
+                } else {
+                    "auto"
+                });
                 test();
                 Ok(())
             };

@@ -3,13 +3,21 @@
 //! - `> COMMAND` is typed. The lines under it must be among its answer's, in that order.
 //! - `[..]` matches any text, and `! TEXT` must be in no line of the answer.
 //! - `@NAME` is the number of the source line that ends in the comment `// NAME`.
+//! - A line that starts with `hardware:` or `virtual:` counts only on that GPU.
 //! - `= @NAME` or `= 12` expects that source line to be shown.
+
+use std::cell::Cell;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use regex::Regex;
 
 use crate::session::{PROMPT, Session, programs, warpstep};
+
+thread_local! {
+    /// The `--gpu` of the test that is running.
+    pub static GPU: Cell<&'static str> = const { Cell::new("auto") };
+}
 
 /// Starts warpstep with these arguments, and plays the script.
 pub fn check(arguments: &str, script: &str) {
@@ -22,13 +30,16 @@ pub fn start(arguments: &str) -> Session {
 
 pub fn start_with(arguments: &str, environment: &[(&str, &str)]) -> Session {
     let mut command = warpstep();
-    command.args(arguments.split_whitespace()).envs(environment.iter().copied());
+    command
+        .args(["--gpu", GPU.get()])
+        .args(arguments.split_whitespace())
+        .envs(environment.iter().copied());
     let mut session = Session::over_pipes(command, PROMPT);
     session.answer();
     session
 }
 
-fn line_of(marker: &str) -> String {
+pub fn line_of(marker: &str) -> String {
     let is_source = |path: &std::path::PathBuf| {
         path.extension().is_some_and(|it| it == "c" || it == "cpp" || it == "cu")
     };
@@ -43,35 +54,54 @@ fn line_of(marker: &str) -> String {
     (found[0] + 1).to_string()
 }
 
+fn with_line_numbers(script: &str) -> String {
+    let markers = Regex::new("@([A-Z][A-Z_]+)").unwrap();
+    markers.replace_all(script, |found: &regex::Captures<'_>| line_of(&found[1])).into_owned()
+}
+
+/// `checked` counts the answer's lines that earlier expectations have used up.
+fn expect_line(answer: &str, checked: &mut usize, line: &str, log: &str) {
+    if let Some(absent) = line.strip_prefix("! ") {
+        return assert!(!answer.contains(absent), "unexpected {absent:?}\n{log}");
+    }
+    let pattern = match line.strip_prefix("= ") {
+        Some(number) => format!("(0x[0-9a-f]+ )?{number} .*"),
+        None => line
+            .split("[..]")
+            .map(|part| regex::escape(&squeezed(part)))
+            .collect::<Vec<_>>()
+            .join(".*"),
+    };
+    let pattern = Regex::new(&format!("^{pattern}$")).unwrap();
+    let at = answer.lines().skip(*checked).position(|own| pattern.is_match(squeezed(own).trim()));
+    *checked += 1 + at.unwrap_or_else(|| panic!("missing {line:?}\n{log}"));
+}
+
+/// Checks a text as if it were the answer to a command.
+pub fn expect(text: &str, script: &str) {
+    let mut checked = 0;
+    for line in with_line_numbers(script).lines().map(str::trim).filter(|line| !line.is_empty()) {
+        expect_line(text, &mut checked, line, text);
+    }
+}
+
 impl Session {
     /// Lines before the first command are about the answer to one that has been typed already.
     pub fn play(&mut self, script: &str) {
-        let markers = Regex::new("@([A-Z][A-Z_]+)").unwrap();
-        let script = markers.replace_all(script, |found: &regex::Captures<'_>| line_of(&found[1]));
-        let (mut answer, mut checked) = (None, 0);
+        let (script, mut answer, mut checked) = (with_line_numbers(script), None, 0);
         for line in script.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let line = match line.split_once(": ") {
+                Some((gpu, rest)) if gpu == GPU.get() => rest,
+                Some(("hardware" | "virtual", _)) => continue,
+                _ => line,
+            };
             if let Some(command) = line.strip_prefix("> ") {
                 (answer, checked) = (Some(self.command(command)), 0);
                 assert!(!answer.iter().any(|text| text.contains("internal error")), "{}", self.log);
                 continue;
             }
             let answer = answer.get_or_insert_with(|| self.answer());
-            if let Some(absent) = line.strip_prefix("! ") {
-                assert!(!answer.contains(absent), "unexpected {absent:?}\n{}", self.log);
-                continue;
-            }
-            let pattern = match line.strip_prefix("= ") {
-                Some(number) => format!("(0x[0-9a-f]+ )?{number} .*"),
-                None => line
-                    .split("[..]")
-                    .map(|part| regex::escape(&squeezed(part)))
-                    .collect::<Vec<_>>()
-                    .join(".*"),
-            };
-            let pattern = Regex::new(&format!("^{pattern}$")).unwrap();
-            let at =
-                answer.lines().skip(checked).position(|own| pattern.is_match(squeezed(own).trim()));
-            checked += 1 + at.unwrap_or_else(|| panic!("missing {line:?}\n{}", self.log));
+            expect_line(answer, &mut checked, line, &self.log);
         }
     }
 

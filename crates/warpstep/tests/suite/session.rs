@@ -28,6 +28,13 @@ pub fn warpstep() -> Command {
     command
 }
 
+/// The exit status, standard output and standard error.
+pub fn batch(command: &mut Command) -> (Option<i32>, String, String) {
+    let output = command.output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    (output.status.code(), text(&output.stdout), text(&output.stderr))
+}
+
 pub struct Session {
     pub child: Child,
     input: Box<dyn Write>,
