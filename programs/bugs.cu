@@ -12,6 +12,11 @@ __global__ void tally() {
   total += blockIdx.x + 1;  // BUG_TALLY
 }
 
+__global__ void neighbours(int *data) {
+  data[blockIdx.x * 32 + threadIdx.x] = blockIdx.x;  // BUG_OWN
+  if (threadIdx.x == 21 && blockIdx.x == 1) total = data[21];  // BUG_OTHERS
+}
+
 __global__ void edge(int *out) {
   __shared__ int tile[32];
   tile[threadIdx.x] = 1;
@@ -63,6 +68,7 @@ int main(int argc, char **argv) {
   if (has("stale")) stale<<<1, 32>>>(out, freed);  // BUG_LAUNCHED
   if (has("twice")) cudaFree(freed);  // BUG_TWICE
   if (has("tally")) tally<<<4, 1>>>();
+  if (argc > 1 && has("neighbours")) neighbours<<<2, 32>>>(out);
   if (has("edge")) edge<<<1, 32>>>(out);
   if (has("stack")) stack<<<1, 1>>>(out, 4);
   if (has("sides")) sides<<<1, 64>>>(out);

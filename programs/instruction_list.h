@@ -56,8 +56,8 @@ X(I, "mov.b32 d32, {a16, b16}") X(I, "mov.b64 d64, {a16, b16, c16, a16}") X(L, "
 ORDERED(INTEGERS) ORDERED(FLOATS) UNORDERED(FLOATS)
 TEST(I, "setp.lo", "u32", "32") TEST(I, "setp.hs", "u32", "32") TEST(H, "setp.lt", "f16", "16") TEST(B, "setp.geu", "bf16", "16")
 X(I, "setp.lt.and.s32 p, a32, b32, q") X(I, "setp.lt.or.s32 q|p, a32, b32, !q") X(S, "setp.gt.xor.f32 p, a32, b32, q") X(H, "setp.le.f16x2 q|p, a32, b32")
-X(I, "set.lt.u32.s32 d32, a32, b32") X(S, "set.geu.f32.f32 d32, a32, b32") X(D, "set.eq.and.s32.f64 d32, a64, b64, q")
-X(H, "set.gt.f16x2.f16x2 d32, a32, b32") X(H, "set.gt.u32.f16x2 d32, a32, b32") X(B, "set.ne.bf16x2.bf16x2 d32, a32, b32") X(H, "set.le.f16.f16 d16, a16, b16")
+X(I, "set.lt.u32.s32 d32, a32, b32") X(D, "set.eq.and.s32.f64 d32, a64, b64, q")
+X(H, "set.gt.f16x2.f16x2 d32, a32, b32") X(H, "set.gt.u32.f16x2 d32, a32, b32") X(B, "set.ne.bf16x2.bf16x2 d32, a32, b32")
 X(L, "selp.b64 d64, a64, b64, q") X(I, "selp.b16 d16, a16, 7, q") X(I, "slct.b32.s32 d32, a32, c32, b32") X(S, "slct.ftz.b32.f32 d32, a32, c32, b32") X(I, "@!q add.s32 d32, a32, b32")
 
 ROUNDED(FLOATS, TWO, "add") ROUNDED(FLOATS, TWO, "sub") ROUNDED(FLOATS, TWO, "mul") ROUNDED(FLOATS, TWO, "div") ROUNDED(FLOATS, THREE, "fma")

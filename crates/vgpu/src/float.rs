@@ -60,6 +60,17 @@ impl Format {
         self.infinity() >> 1 & self.infinity()
     }
 
+    pub fn least_normal(self) -> u64 {
+        self.infinity() & self.infinity().wrapping_neg()
+    }
+
+    /// A NaN of a double's, with its sign and as much of its payload as fits.
+    pub fn nan_like(self, double: u64) -> u64 {
+        let (least, sign) = (self.least_normal(), self.sign() * (double >> 63));
+        let payload = double >> (52 - least.ilog2()) & (least - 1);
+        sign | self.infinity() | least >> 1 | payload
+    }
+
     /// The one that GPUs make.
     pub fn nan(self) -> u64 {
         if self == Self::Double { 0xfff8 << 48 } else { self.sign() - 1 }

@@ -12,6 +12,7 @@ mod printf;
 mod races;
 mod registers;
 mod services;
+mod shadow;
 mod warp;
 
 use std::collections::HashMap;
@@ -23,8 +24,8 @@ pub use calls::call_at;
 pub use launch::{Launch, RACE_BYTES_ALL, Stride, Tick};
 pub use plan::{Config, Plan};
 use protocol::{Checks, FindingKind, Party};
-use races::GlobalShadow;
 pub use services::MAX_OUTPUT_BYTES;
+use shadow::GlobalShadow;
 pub use warp::{Path, Warp};
 
 use crate::error::Error;

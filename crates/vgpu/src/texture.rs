@@ -123,6 +123,10 @@ impl Texture {
             (layer, position, axes) =
                 (layer.min((self.extent[2] / 6).saturating_sub(1)) * 6 + face, [s, t, 0.0], 2);
         }
+        if axes == 1 && matches!(action, TexelAction::Sample) {
+            // A line is a plane that is read along its edge, so half of a filtered value may be border.
+            (position[1], axes) = (0.0, 2);
+        }
         let at = |indices: [i64; 3]| {
             let mut place = [0, 0, layer.min(self.extent[2] - 1)];
             for axis in 0..axes {
@@ -146,12 +150,10 @@ impl Texture {
             TexelAction::Gather { channel } => [2, 3, 1, 0].map(|bits| corner(bits)[channel]),
             TexelAction::Sample if self.sampler.filters => {
                 let mut sums = [0f32; 4];
+                let fractions =
+                    [0, 1, 2].map(|axis| if axis < axes { steps[axis] as u32 & 0xff } else { 0 });
                 for bits in 0..1 << axes {
-                    let share = |axis: usize| match (steps[axis] & 0xff) as f32 / WEIGHT_STEPS {
-                        next if bits >> axis & 1 != 0 => next,
-                        next => 1.0 - next,
-                    };
-                    let weight: f32 = (0..axes).map(share).product();
+                    let weight = weight(fractions, bits) as f32 / WEIGHT_STEPS;
                     if weight > 0.0 {
                         sums.iter_mut()
                             .zip(corner(bits))
@@ -194,6 +196,17 @@ impl Texture {
             _ => Ok(Some(self.address_of([0, y, z]) + x)),
         }
     }
+}
+
+/// Of the corner that has these bits set for its far sides, in steps. A GPU shares the whole out
+/// along z, x and y in turn, and rounds each time.
+fn weight([x, y, z]: [u32; 3], corner: usize) -> u32 {
+    let [is_far_x, is_far_y, is_far_z] = [0, 1, 2].map(|axis| corner >> axis & 1 != 0);
+    let share = |whole: u32, fraction: u32, is_far: bool, tie: u32| {
+        let far = (whole * fraction + 127 + tie) >> 8;
+        if is_far { far } else { whole - far }
+    };
+    share(share(share(256, z, is_far_z, 1), x, is_far_x, 1), y, is_far_y, is_far_x.into())
 }
 
 /// The face that a direction points at, and the place on it from 0 to 1.

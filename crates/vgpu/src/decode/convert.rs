@@ -27,6 +27,14 @@ impl Decoder<'_> {
         match (to.format(), from.format()) {
             (Some(result), Some(source)) => {
                 let convert = move |bits| {
+                    match (source, result) {
+                        _ if !source.is_nan(bits) => {}
+                        (Format::Double, _) => return finish.result(result, result.nan_like(bits)),
+                        (Format::Brain, Format::Single) => {
+                            return finish.result(result, bits << 16);
+                        }
+                        _ => {}
+                    }
                     let value = source.value(finish_of(source).source(source, bits));
                     let bits =
                         result.rounded(to_whole.map_or(value, |round| whole(value, round)), round);

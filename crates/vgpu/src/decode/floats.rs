@@ -29,6 +29,17 @@ impl Finish {
         if self.flushes { format.flushed(bits) } else { bits }
     }
 
+    /// A result that only subnormal rounding has lifted to the least normal number is flushed too.
+    /// `doubled` computes it again at twice its size.
+    #[inline(always)]
+    fn unless_tiny(self, format: Format, bits: u64, doubled: impl FnOnce() -> u64) -> u64 {
+        let least = format.least_normal();
+        let is_tiny = self.flushes
+            && format.magnitude(bits) == least
+            && format.magnitude(doubled()) < 2 * least;
+        if is_tiny { bits & format.sign() } else { bits }
+    }
+
     #[inline(always)]
     pub fn result(self, format: Format, bits: u64) -> u64 {
         match self.source(format, bits) {
@@ -50,6 +61,7 @@ impl Decoder<'_> {
             && ty.bits >= 32
             && !ty.is_pair;
         let by_width = |single, double| if ty.is_wide() { double } else { single };
+        let twice = move |bits| format.apply(Operator::Add, bits, bits, NEAREST);
         let (operator, code) = match form.name {
             "add" => (Operator::Add, by_width(Code::AddSingle, Code::AddDouble)),
             "sub" => (Operator::Subtract, by_width(Code::SubtractSingle, Code::SubtractDouble)),
@@ -73,7 +85,10 @@ impl Decoder<'_> {
                 );
             }
             "fma" | "mad" => {
-                return self.each_float(form, finish, move |values| format.fuse(values, round));
+                return self.each_float(form, finish, move |[a, b, c]| {
+                    let doubled = || format.fuse([twice(a), b, twice(c)], round);
+                    finish.unless_tiny(format, format.fuse([a, b, c], round), doubled)
+                });
             }
             "rcp" => {
                 return self.each_float(form, finish, move |[a]| {
@@ -103,7 +118,11 @@ impl Decoder<'_> {
         if is_common {
             return self.vector(form, code, ty, [ty; 2]);
         }
-        self.each_float(form, finish, move |[a, b]| format.apply(operator, a, b, round))
+        self.each_float(form, finish, move |[a, b]| match format.apply(operator, a, b, round) {
+            // Small sums are exact.
+            sum if matches!(operator, Operator::Add | Operator::Subtract) => sum,
+            bits => finish.unless_tiny(format, bits, || format.apply(operator, twice(a), b, round)),
+        })
     }
 
     fn each_float<const N: usize>(

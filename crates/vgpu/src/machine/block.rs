@@ -6,8 +6,8 @@ use std::ops::Range;
 use protocol::{Checks, Dim3, FindingKind};
 
 use super::interpreter::Turn;
-use super::races::{Cell, Order, ReadLog};
 use super::registers::blend;
+use super::shadow::{Cell, Order, ReadLog};
 use super::warp::{Path, Wait, Warp};
 use super::{Alarm, Environment, Halt, Result, Runner};
 use crate::code::{Barrier, Code, LANES, Op, Other, Row};

@@ -15,7 +15,7 @@ use protocol::Checks;
 use rayon::prelude::*;
 
 use super::block::Progress;
-use super::races::GlobalShadow;
+use super::shadow::GlobalShadow;
 use super::{Alarm, Block, Environment, Halt, Plan, Result, World};
 use crate::error::Error;
 use crate::{lock, model};

@@ -9,102 +9,13 @@ use std::collections::HashMap;
 use protocol::{Checks, FindingKind};
 
 use super::inspection::{Request, Verb};
+use super::registers::mask_of;
+use super::shadow::{Cell, GROUP, GlobalShadow, LoggedRead, MAX_LOGGED_READS, PAGE_WORDS, Touch};
 use super::{Result, Runner};
 use crate::addresses::SHARED;
 use crate::code::{LANES, Strength, Wide};
 use crate::memory::{Home, Region};
 use crate::{lanes as each_lane, lock};
-
-const PAGE_WORDS: u64 = 256;
-const MAX_LOGGED_READS: usize = 8192;
-
-/// A block's clock, and the times at which its threads last synchronised.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Order {
-    pub now: u32,
-    pub barrier: u32,
-    pub released: u32,
-    pub acquired: u32,
-}
-
-impl Order {
-    /// All accesses so far are earlier than the time that it returns.
-    pub fn advance(&mut self) -> u32 {
-        self.now = self.now.saturating_add(1);
-        self.now
-    }
-
-    pub fn acquire(&mut self) {
-        self.acquired = self.now;
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-struct Touch {
-    time: u32,
-    site: u32,
-    block: u32,
-    thread: u16,
-    /// A bit for each byte of the word; none if there has been no access.
-    bytes: u8,
-    strength: Strength,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Cell {
-    write: Touch,
-    /// The earliest that may still race, and the latest.
-    reads: [Touch; 2],
-}
-
-/// Reads of shared variables that nothing has written since the last barrier. Most are followed by
-/// another barrier before any write, and so never need to be entered in the cells.
-#[derive(Default)]
-pub struct ReadLog {
-    barrier: u32,
-    /// A bit for each variable; several may share one.
-    read: u64,
-    written: u64,
-    reads: Vec<LoggedRead>,
-}
-
-struct LoggedRead {
-    touch: Touch,
-    lanes: u32,
-    words: [u16; LANES],
-    length: u32,
-}
-
-impl ReadLog {
-    fn enter(&mut self, cells: &mut [Cell]) {
-        for LoggedRead { touch, lanes, words, length } in self.reads.drain(..) {
-            for lane in each_lane(lanes) {
-                for cell in &mut cells[usize::from(words[lane])..][..length as usize] {
-                    let is_first = cell.reads[0].bytes == 0 || cell.reads[0].time < self.barrier;
-                    cell.reads[usize::from(!is_first)] =
-                        Touch { thread: touch.thread + lane as u16, ..touch };
-                }
-            }
-        }
-        self.read = 0;
-    }
-}
-
-pub struct GlobalShadow {
-    pages: HashMap<u64, Box<[Cell]>>,
-    max_pages: usize,
-    pub is_full: bool,
-    /// The clock that all blocks share, and when each last published its writes.
-    pub now: u32,
-    pub released: HashMap<u32, u32>,
-}
-
-impl GlobalShadow {
-    pub fn covering(bytes: u64) -> Self {
-        let max_pages = (bytes / 4 / PAGE_WORDS) as usize;
-        Self { pages: HashMap::new(), max_pages, is_full: false, now: 0, released: HashMap::new() }
-    }
-}
 
 /// The cells of some memory, from one word on.
 struct Shadow<'a> {
@@ -198,14 +109,41 @@ impl Runner<'_> {
     ) -> Result {
         let Some(mut all) = self.env.shadow.map(lock) else { return Ok(()) };
         let GlobalShadow { pages, released, max_pages, is_full, .. } = &mut *all;
+        for first in [0, GROUP] {
+            let (start, size, lanes) = (addresses[first], u64::from(request.size), 0xffff << first);
+            let in_order =
+                mask_of(|lane| addresses[lane] == start.wrapping_add((lane % GROUP) as u64 * size));
+            if *is_full
+                || size < 4
+                || start % (GROUP as u64 * size) != 0
+                || rest & in_order & lanes != lanes
+            {
+                continue;
+            }
+            let (page, new) =
+                (pages.entry(start / 4 / PAGE_WORDS).or_default(), self.touch(request));
+            let new = Touch { thread: new.thread + first as u16, ..new };
+            let is_past = |old: &Touch| {
+                old.bytes == 0 || old.time < self.block.order.barrier && old.block == new.block
+            };
+            let is_harmless =
+                |old: &Touch| is_past(old) || (old.thread, old.block) == (new.thread, new.block);
+            match page.group((start / 4 % PAGE_WORDS) as usize, size as usize / 4) {
+                Some(cell) if !is_harmless(&cell.write) => continue,
+                Some(cell) if request.verb == Verb::Read => {
+                    cell.reads[usize::from(!is_past(&cell.reads[0]))] = new
+                }
+                Some(cell) if cell.reads.iter().all(is_harmless) => cell.write = new,
+                _ => continue,
+            }
+            (rest, *is_full) = (rest & !lanes, pages.len() > *max_pages);
+        }
         while rest != 0 && !*is_full {
             let page_of = |lane: usize| addresses[lane] / 4 / PAGE_WORDS;
             let page = page_of(rest.trailing_zeros() as usize);
             let lanes =
                 each_lane(rest).fold(0, |all, lane| all | u32::from(page_of(lane) == page) << lane);
-            let cells = pages
-                .entry(page)
-                .or_insert_with(|| vec![Cell::default(); PAGE_WORDS as usize].into());
+            let cells = pages.entry(page).or_default().words();
             self.check_cells(
                 Shadow { cells, first_word: page * PAGE_WORDS, released: Some(released) },
                 request,

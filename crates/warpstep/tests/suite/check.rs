@@ -77,6 +77,13 @@ tests! {
         ");
     }
 
+    fn a_race_with_one_lane_of_a_coalesced_write() {
+        finds("bugs neighbours", "
+            block (1,0,0), thread (21,0,0): read at bugs.cu:@BUG_OTHERS in neighbours
+            block (0,0,0), thread (21,0,0): written at bugs.cu:@BUG_OWN in neighbours
+        ");
+    }
+
     fn leaks_only_on_request() {
         assert_eq!(run("bugs none"), (Some(0), "cudaSuccess\n".into(), "warpstep: No problems found.\n".into()));
         finds("--leak-check bugs none", "warpstep: leak: An allocation of 256 bytes was never freed.");
