@@ -12,8 +12,8 @@ use protocol::{
     Motion, Request, Setting, Stop, StopReason,
 };
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
+use crate::interrupts::Interrupts;
 use crate::render::{file_and_line, findings};
 
 pub struct Options {
@@ -39,8 +39,6 @@ fn tell(text: &str) {
 
 /// Returns the exit status: the program's if that is not 0, and else 1 if anything was found.
 pub fn run(connection: Connection, options: Options) -> Result<u8> {
-    let (mut signals, requests) = (Signals::new([SIGINT, SIGTERM])?, connection.requests.clone());
-    std::thread::spawn(move || signals.forever().for_each(|_| requests.interrupt()));
     let settings = [
         Setting::Gpu(GpuMode::Virtual),
         Setting::Checks(Checks::All),
@@ -75,12 +73,14 @@ pub fn run(connection: Connection, options: Options) -> Result<u8> {
 /// Sends each request once the last has been answered, and goes on past each stop.
 fn follow(connection: &Connection, mut start: impl Iterator<Item = Request>) -> Result<Outcome> {
     let (mut found, mut failure, mut last_signal) = (None, None, None);
+    let interrupts = Interrupts::listen(connection.requests.clone(), &[SIGINT, SIGTERM])?;
     let send = |request| connection.requests.send(request);
     start.next().into_iter().for_each(send);
     loop {
         match connection.messages.recv().context("the engine has ended")? {
             Message::Reply(reply) => {
                 reply.map_err(|message| anyhow!(message))?;
+                interrupts.repeat();
                 start.next().into_iter().for_each(send);
             }
             Message::Event(Event::Notice(text)) => tell(&text),

@@ -21,6 +21,7 @@ macro_rules! ask {
 pub mod check;
 mod commands;
 mod input;
+mod interrupts;
 mod render;
 mod session;
 mod sources;
@@ -51,8 +52,7 @@ pub struct Options {
 
 /// Returns the exit status: that of `quit`, or in a batch 1 if the last command failed.
 pub fn run(connection: Connection, options: Options) -> Result<u8> {
-    let mut console = Console::new(connection, !options.batch);
-    console.listen_for_interrupts()?;
+    let mut console = Console::new(connection, !options.batch)?;
     if !options.quiet && !options.batch {
         say!("warpstep {}. Type `help` for the commands.", env!("CARGO_PKG_VERSION"));
     }

@@ -2,16 +2,15 @@
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use protocol::{
     Connection, Event, FindingKind, Focus, Launch, Message, Reply, Request, StopReason,
 };
-use signal_hook::iterator::Signals;
+use signal_hook::consts::SIGINT;
 
 use crate::commands;
+use crate::interrupts::Interrupts;
 use crate::render::{Palette, findings};
 use crate::sources::{self, Sources};
 
@@ -30,8 +29,7 @@ pub(crate) struct Console {
     pub focus: Option<Focus>,
     pub exit_status: Option<u8>,
     pub last_failed: bool,
-    /// Whether Ctrl-C has been pressed during this command.
-    was_interrupted: Arc<AtomicBool>,
+    interrupts: Interrupts,
     source_depth: usize,
     /// Ends all the nested files, since each might otherwise go on to nest again.
     is_too_deep: bool,
@@ -40,10 +38,11 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    pub fn new(connection: Connection, is_interactive: bool) -> Self {
+    pub fn new(connection: Connection, is_interactive: bool) -> Result<Self> {
         let wants_colour = std::env::var_os("NO_COLOR").is_none()
             && std::env::var("TERM").is_ok_and(|term| term != "dumb");
-        Self {
+        Ok(Self {
+            interrupts: Interrupts::listen(connection.requests.clone(), &[SIGINT])?,
             connection,
             is_interactive,
             palette: Palette { is_on: wants_colour && std::io::stdout().is_terminal() },
@@ -54,24 +53,10 @@ impl Console {
             focus: None,
             exit_status: None,
             last_failed: false,
-            was_interrupted: Arc::default(),
             source_depth: 0,
             is_too_deep: false,
             outcome: None,
-        }
-    }
-
-    pub fn listen_for_interrupts(&self) -> Result<()> {
-        let mut signals = Signals::new([signal_hook::consts::SIGINT])?;
-        let (requests, was_interrupted) =
-            (self.connection.requests.clone(), self.was_interrupted.clone());
-        std::thread::spawn(move || {
-            for _ in signals.forever() {
-                was_interrupted.store(true, Ordering::SeqCst);
-                requests.interrupt();
-            }
-        });
-        Ok(())
+        })
     }
 
     /// Shows the events that come before the reply.
@@ -93,10 +78,7 @@ impl Console {
     pub fn start(&mut self, request: Request) -> Result<()> {
         self.outcome = None;
         self.ask(request)?;
-        // It may have come just before the program ran, when the engine had nothing to stop.
-        if self.was_interrupted.load(Ordering::SeqCst) {
-            self.connection.requests.interrupt();
-        }
+        self.interrupts.repeat();
         Ok(())
     }
 
@@ -134,7 +116,7 @@ impl Console {
     /// Prints the action's error, if it has one.
     pub fn attempt(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) {
         self.last_failed = false;
-        self.was_interrupted.store(false, Ordering::SeqCst);
+        self.interrupts.forget();
         if self.exit_status.is_none()
             && let Err(error) = action(self)
         {

@@ -59,6 +59,10 @@ struct Inbox {
 
 impl Requests for Inbox {
     fn send(&self, request: Request) {
+        // An interrupt that came too late for the last run is not meant for this one.
+        if matches!(request, Request::Launch(_) | Request::Resume(_)) {
+            self.interrupted.store(false, Ordering::SeqCst);
+        }
         let _ = self.requests.send(request);
         self.waker.wake();
     }

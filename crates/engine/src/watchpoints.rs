@@ -121,10 +121,10 @@ impl Engine {
         match change {
             BreakpointChange::Delete => drop(all.remove(&number)),
             BreakpointChange::Enable(enabled) => {
-                drop(all.entry(number).and_modify(|it| it.enabled = enabled))
+                _ = all.entry(number).and_modify(|it| it.enabled = enabled)
             }
             BreakpointChange::Condition(text) => {
-                drop(all.entry(number).and_modify(|it| it.condition = text))
+                _ = all.entry(number).and_modify(|it| it.condition = text)
             }
         }
         Ok(())

@@ -15,6 +15,7 @@ pub trait Requests: Send + Sync {
     fn send(&self, request: Request);
 
     /// Stops the program if it runs, and abandons a request that is stuck. It has no reply.
+    /// A later `Launch` or `Resume` cancels one that has not been seen to.
     fn interrupt(&self);
 }
 

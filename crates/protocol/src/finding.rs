@@ -138,6 +138,10 @@ pub fn is_library_header(path: &str) -> bool {
         "/include/cccl/",
         "/include/c++/",
         "/include/crt/",
+        "/include/cub/",
+        "/include/cuda/std/",
+        "/include/cuda_runtime.h",
+        "/include/thrust/",
     ];
     let is_in_toolkit = path.starts_with("/usr/local/cuda") && path.contains("/include/");
     path.starts_with("/usr/include/")

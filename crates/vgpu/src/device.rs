@@ -425,9 +425,13 @@ impl Device {
                     self.have_others_run |= matches!(tick, Tick::Stalled);
                     return self.advance = Some((id, stride));
                 }
-                // The alarm's stop ends the step.
-                tick @ Tick::Alarm(..) => return drop(self.after_tick(index, tick)),
-                tick => drop(self.after_tick(index, tick)),
+                tick => {
+                    self.after_tick(index, tick);
+                    // An alarm's stop ends the step.
+                    if !self.reports.alarms.is_empty() {
+                        return;
+                    }
+                }
             }
         }
         self.events.push(gpu::Event::Advanced(Ok(())));

@@ -159,7 +159,9 @@ impl Decoder<'_> {
     fn load_or_store(&mut self, form: &mut Form<'_>) -> Result {
         let (ty, space, is_store) = (form.ty(0)?, Space::of(form), form.name == "st");
         let order = form.word(&["volatile", "relaxed", "acquire", "release", "cv"]);
-        let strength = if order.is_some() { Strength::Volatile } else { Strength::Plain };
+        // Older code reads what other blocks write by going past the first cache.
+        let is_polled = order.is_some() || !is_store && form.flag("cg");
+        let strength = if is_polled { Strength::Volatile } else { Strength::Plain };
         form.ignore(&[&SCOPES[..], &HINTS, &["v2", "v4", "v8", "mmio"]].concat());
         let (place, values) =
             (form.operand(usize::from(!is_store))?, form.elements(usize::from(is_store))?);

@@ -286,3 +286,6 @@ fn gather_shared_variables(program: &mut Program) {
         program.functions[kernel as usize].shared = shared.into_iter().collect();
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,13 +1,10 @@
-//! Times warpstep beside cuda-gdb on this machine's GPU: `benchmark [RUNS]`.
-
-#[allow(dead_code, reason = "the suite uses the rest")]
-#[path = "../tests/suite/session.rs"]
-mod session;
+//! Times warpstep beside cuda-gdb on this machine's GPU.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use session::{PROMPT, Session, programs, warpstep};
+use crate::medians;
+use crate::session::{PROMPT, Session, programs, warpstep};
 
 /// A command is timed if it starts with `*`. The answer to the last must hold `proof`.
 struct Case {
@@ -85,29 +82,14 @@ fn launch_microseconds(output: &str) -> f64 {
     number.unwrap_or_else(|| panic!("{output}"))
 }
 
-/// The sides take turns, so that a drift of the machine affects all alike.
-fn medians<const N: usize>(runs: usize, measure: impl Fn() -> [f64; N]) -> [f64; N] {
-    let samples: Vec<_> = (0..runs).map(|_| measure()).collect();
-    std::array::from_fn(|side| {
-        let mut own: Vec<_> = samples.iter().map(|sample| sample[side]).collect();
-        own.sort_by(f64::total_cmp);
-        own[own.len() / 2]
-    })
-}
-
-fn main() {
-    let runs = std::env::args()
-        .nth(1)
-        .and_then(|runs| runs.parse().ok())
-        .filter(|&runs| runs > 0)
-        .unwrap_or(3);
+pub fn measure(runs: usize) {
     for (tool, arguments) in [
         ("nvidia-smi", &["--query-gpu=name,driver_version", "--format=csv,noheader"][..]),
         ("cuda-gdb", &["--version"]),
     ] {
         let Ok(output) = Command::new(tool).args(arguments).output() else {
             return println!(
-                "Skipping the benchmark: it needs a GPU and cuda-gdb, and {tool} is not on PATH."
+                "Skipping the real GPU: that needs a GPU and cuda-gdb, and {tool} is not on PATH."
             );
         };
         println!(

@@ -1,0 +1,44 @@
+//! Passes signals on to the engine as interrupts.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use protocol::Requests;
+use signal_hook::iterator::Signals;
+
+#[derive(Clone)]
+pub(crate) struct Interrupts {
+    requests: Arc<dyn Requests>,
+    /// Held while one is passed on, so that it can't reach a later command.
+    has_come: Arc<Mutex<bool>>,
+}
+
+impl Interrupts {
+    pub fn listen(requests: Arc<dyn Requests>, signals: &[i32]) -> std::io::Result<Self> {
+        let (mut signals, own) =
+            (Signals::new(signals)?, Self { requests, has_come: Arc::default() });
+        let listener = own.clone();
+        std::thread::spawn(move || {
+            for _ in signals.forever() {
+                let mut has_come = listener.has_come();
+                *has_come = true;
+                listener.requests.interrupt();
+            }
+        });
+        Ok(own)
+    }
+
+    fn has_come(&self) -> MutexGuard<'_, bool> {
+        self.has_come.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn forget(&self) {
+        *self.has_come() = false;
+    }
+
+    /// For when the program has been set running: one may have come while there was nothing to stop.
+    pub fn repeat(&self) {
+        if *self.has_come() {
+            self.requests.interrupt();
+        }
+    }
+}
