@@ -50,6 +50,8 @@ const GROUPS: &[(&str, &[Command])] = &[
         command("stepi", &["si"], "[COUNT]", "Run one instruction.", |c, a| running::step(c, a, Motion::StepInstruction)),
         command("finish", &["fin"], "", "Run until the selected frame returns, and show its result.", running::finish),
         command("kill", &["k"], "", "End the program.", running::kill),
+        command("attach", &[], "PID", "Stop a process that runs already, and debug its host code.", |c, a| c.attach(syntax::number(a)?)),
+        command("detach", &[], "", "Let that process run on, free of breakpoints.", |c, _| c.ask(Request::Detach).map(drop)),
     ]),
     ("Breakpoints", &[
         command("break", &["b", "br"], "[PLACE] [if CONDITION]", "Stop at FILE:LINE, LINE, FUNCTION or *ADDRESS, on the host or in a kernel.", |c, a| breakpoints::add(c, a, false)),

@@ -1,9 +1,13 @@
 //! Passes signals on to the engine as interrupts.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use protocol::Requests;
+use protocol::{Request, Requests};
+use signal_hook::consts::{SIGHUP, SIGTERM};
 use signal_hook::iterator::Signals;
+
+const TIME_TO_DETACH: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Interrupts {
@@ -25,6 +29,19 @@ impl Interrupts {
             }
         });
         Ok(own)
+    }
+
+    /// Breakpoints that were left in an attached process would kill it.
+    pub fn quit_before_dying(&self) -> std::io::Result<()> {
+        let (mut signals, requests) = (Signals::new([SIGHUP, SIGTERM])?, self.requests.clone());
+        std::thread::spawn(move || {
+            for signal in signals.forever() {
+                requests.send(Request::Quit);
+                std::thread::sleep(TIME_TO_DETACH);
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        });
+        Ok(())
     }
 
     fn has_come(&self) -> MutexGuard<'_, bool> {

@@ -23,17 +23,20 @@ mod commands;
 mod input;
 mod interrupts;
 mod render;
+pub mod run;
 mod session;
 mod sources;
 mod syntax;
+mod unattended;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
 pub use commands::reference as command_reference;
-use protocol::{Arguments, Connection, GpuMode, Request, Setting};
+use protocol::{Connection, GpuMode, Launch, Request, Setting};
 use session::Console;
+
+const ENGINE_ENDED: &str = "The debugger's engine is gone.";
 
 pub enum Script {
     Command(String),
@@ -42,7 +45,10 @@ pub enum Script {
 
 pub struct Options {
     pub program: Option<PathBuf>,
-    pub arguments: Vec<OsString>,
+    pub launch: Launch,
+    pub attach: Option<i32>,
+    /// Where to look for sources first.
+    pub project: Option<PathBuf>,
     pub core: Option<PathBuf>,
     pub gpu: GpuMode,
     pub scripts: Vec<Script>,
@@ -56,13 +62,17 @@ pub fn run(connection: Connection, options: Options) -> Result<u8> {
     if !options.quiet && !options.batch {
         say!("warpstep {}. Type `help` for the commands.", env!("CARGO_PKG_VERSION"));
     }
-    console.launch.arguments = Arguments::Exact(options.arguments);
+    console.launch = options.launch;
+    options.project.into_iter().for_each(|folder| console.sources.look_first_in(folder));
     console.ask(Request::Configure(Setting::Gpu(options.gpu)))?;
     if let Some(program) = options.program {
         console.attempt(|console| console.load_program(program));
     }
     if let Some(core) = options.core {
         console.attempt(|console| console.load_core(core));
+    }
+    if let Some(pid) = options.attach {
+        console.attempt(|console| console.attach(pid));
     }
     for script in options.scripts {
         match script {

@@ -92,7 +92,8 @@ impl Console {
     }
 
     fn receive(&mut self) -> Result<Option<Result<Reply, String>>> {
-        match self.connection.messages.recv().context("The engine has ended")? {
+        let message = self.connection.messages.recv().inspect_err(|_| self.exit_status = Some(1));
+        match message.ok().context(crate::ENGINE_ENDED)? {
             Message::Reply(reply) => return Ok(Some(reply)),
             Message::Event(Event::Notice(text)) => say!("{text}"),
             Message::Event(Event::Findings(all)) => {
@@ -163,6 +164,12 @@ impl Console {
         self.sources.look_beside(&path);
         self.focus = None;
         self.ask(Request::LoadCore(path)).map(drop)
+    }
+
+    pub fn attach(&mut self, pid: i32) -> Result<()> {
+        self.interrupts.quit_before_dying()?;
+        self.focus = None;
+        self.ask(Request::Attach(pid)).map(drop)
     }
 
     /// Waits for the engine to have killed the program.

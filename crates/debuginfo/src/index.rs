@@ -80,7 +80,12 @@ impl<'a> Scan<'a> {
                     Some(Kind::Function)
                 }
                 dw::DW_TAG_variable | dw::DW_TAG_member if function_depth.is_none() => {
-                    (has(dw::DW_AT_location) || has(dw::DW_AT_const_value))
+                    // GCC gives no location to aarch64's thread-local variables.
+                    let may_be_thread_local = cfg!(target_arch = "aarch64")
+                        && !self.is_device
+                        && abbreviation.tag() == dw::DW_TAG_variable
+                        && !has(dw::DW_AT_declaration);
+                    (has(dw::DW_AT_location) || has(dw::DW_AT_const_value) || may_be_thread_local)
                         .then_some(Kind::Variable)
                 }
                 dw::DW_TAG_enumeration_type => {

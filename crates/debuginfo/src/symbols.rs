@@ -40,12 +40,14 @@ impl Symbol {
 pub(crate) struct Symbols {
     /// By address. Among aliases, the best name is last.
     pub all: Vec<Symbol>,
+    /// Mangled names, and offsets within the module's block.
+    pub thread_locals: Vec<(String, u64)>,
     by_name: OnceCell<HashMap<Box<str>, usize>>,
 }
 
 impl Symbols {
     pub fn read(files: &[&Elf]) -> Result<Self> {
-        let mut all = Vec::new();
+        let (mut all, mut thread_locals) = (Vec::new(), Vec::new());
         for elf in files {
             for table in [".symtab", ".dynsym"].into_iter().filter_map(|name| elf.section(name)) {
                 let Some(strings) = elf.sections.get(table.header.sh_link(LE) as usize) else {
@@ -54,6 +56,11 @@ impl Symbols {
                 let (entries, strings) = (elf.raw_data(table)?, elf.raw_data(strings)?);
                 let read = |entry| symbol(elf, entry, &strings, table.name == ".dynsym");
                 all.extend(records(&entries).iter().filter_map(read));
+                let is_thread_local =
+                    |it: &&Sym64<LE>| it.st_type() == elf::STT_TLS && !it.is_undefined(LE);
+                let own = records(&entries).iter().filter(is_thread_local);
+                thread_locals
+                    .extend(own.filter_map(|it| Some((name(it, &strings)?, it.st_value(LE)))));
             }
         }
         all.sort_by_key(|symbol| {
@@ -61,7 +68,7 @@ impl Symbols {
             let has_size = !symbol.range.is_empty();
             (symbol.range.start, has_size, std::cmp::Reverse(underscores), symbol.is_exported)
         });
-        Ok(Self { all, by_name: OnceCell::new() })
+        Ok(Self { all, thread_locals, by_name: OnceCell::new() })
     }
 
     pub fn at(&self, address: FileAddr) -> Option<&Symbol> {
@@ -79,6 +86,11 @@ impl Symbols {
     }
 }
 
+fn name(entry: &Sym64<LE>, strings: &[u8]) -> Option<String> {
+    let name = strings.get(entry.st_name(LE) as usize..)?.split(|&b| b == 0 || b == b'@').next()?;
+    Some(String::from_utf8_lossy(name).into_owned())
+}
+
 fn symbol(elf: &Elf, entry: &Sym64<LE>, strings: &[u8], is_exported: bool) -> Option<Symbol> {
     let is_function = matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC);
     let start = elf.symbol_address(entry);
@@ -86,9 +98,8 @@ fn symbol(elf: &Elf, entry: &Sym64<LE>, strings: &[u8], is_exported: bool) -> Op
     {
         return None;
     }
-    let name = strings.get(entry.st_name(LE) as usize..)?.split(|&b| b == 0 || b == b'@').next()?;
     Some(Symbol {
-        name: String::from_utf8_lossy(name).into(),
+        name: name(entry, strings)?.into(),
         range: FileAddr(start)..FileAddr(start.saturating_add(entry.st_size(LE))),
         is_function,
         is_kernel: elf.machine == Machine::Cuda && entry.st_other().0 & CUBIN_ENTRY != 0,

@@ -111,7 +111,12 @@ impl Builder<'_> {
             let count = dimension.number(dw::DW_AT_count).or_else(from_bound).filter(|&n| n != 0);
             element = Type::new(Kind::Array { element, count });
         }
-        Ok(element)
+        Ok(match entry.attribute(dw::DW_AT_GNU_vector) {
+            Some(_) => {
+                Type::new(Kind::Qualified { qualifier: crate::types::VECTOR, target: element })
+            }
+            None => element,
+        })
     }
 
     fn enumeration(&mut self, entry: &Entry) -> Result<Enum> {
@@ -150,6 +155,7 @@ fn base(entry: &Entry) -> Type {
         4 => Some(FloatKind::Single),
         8 => Some(FloatKind::Double),
         16 if name.ends_with("long double") && entry.dwarf.has_x87 => Some(FloatKind::Extended),
+        16 if name.ends_with("long double") && !entry.dwarf.is_device => Some(FloatKind::Quad),
         _ => None,
     };
     let is_integer_size = matches!(size, 1 | 2 | 4 | 8 | 16);

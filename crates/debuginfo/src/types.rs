@@ -49,7 +49,16 @@ pub enum FloatKind {
     Double,
     /// The x87's 80 bits, padded to 16 bytes.
     Extended,
+    Quad,
 }
+
+impl FloatKind {
+    pub const LONG_DOUBLE: Self =
+        if cfg!(target_arch = "x86_64") { Self::Extended } else { Self::Quad };
+}
+
+/// The qualifier of an array that the CPU treats as one value.
+pub(crate) const VECTOR: &str = "__vector";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
@@ -187,6 +196,14 @@ impl Type {
 
     pub fn pointer_in(&self, space: Space) -> Self {
         Self::new(Kind::Pointer { target: self.clone(), space })
+    }
+
+    pub fn is_vector(&self) -> bool {
+        match &*self.0 {
+            Kind::Qualified { qualifier: VECTOR, .. } => true,
+            Kind::Qualified { target, .. } | Kind::Alias { target, .. } => target.is_vector(),
+            _ => false,
+        }
     }
 
     pub fn array(&self, count: u64) -> Self {

@@ -63,6 +63,17 @@ impl Variable {
         Some(self.entry.linkage_name().unwrap_or_else(|| self.name.clone()))
     }
 
+    /// For a variable with no location: the one thread-local symbol that has its name.
+    pub(crate) fn storage_among(&self, thread_locals: &[(String, u64)]) -> Option<Storage> {
+        let own = self.entry.qualified_name()?;
+        let mut offsets = thread_locals.iter().filter(|it| crate::names::demangle(&it.0) == own);
+        let (_, offset) = offsets.next()?;
+        let code =
+            [&[dw::DW_OP_const8u.0], &offset.to_le_bytes()[..], &[dw::DW_OP_form_tls_address.0]];
+        let is_unique = offsets.all(|(_, other)| other == offset);
+        is_unique.then(|| Storage::Computed(Expression::standalone(&code.concat())))
+    }
+
     /// Whether nvcc compiled it. Its host code has a stand-in for each `__device__` variable.
     pub fn is_from_cuda_source(&self) -> bool {
         let unit = self.entry.unit.raw.name.as_ref().map(crate::dwarf::text);

@@ -6,6 +6,7 @@ mod instructions;
 mod memory;
 mod places;
 mod results;
+mod sources;
 mod values;
 
 use debuginfo::Position;

@@ -9,7 +9,10 @@ use crate::run::State;
 
 impl Engine {
     pub(crate) fn answer(&mut self, request: Request) -> Result<Reply> {
-        let works_while_running = matches!(request, Request::Kill | Request::Breakpoints);
+        let works_while_running = matches!(
+            request,
+            Request::Kill | Request::Detach | Request::Breakpoints | Request::ReadSource(_)
+        );
         ensure!(
             works_while_running || matches!(self.state, State::Still),
             "The program is running; interrupt it first."
@@ -21,6 +24,8 @@ impl Engine {
             Request::Configure(setting) => self.configure(setting),
             Request::Launch(launch) => self.launch(launch).map(done)?,
             Request::Resume(motion) => self.resume(motion).map(done)?,
+            Request::Attach(pid) => self.attach(pid).map(done)?,
+            Request::Detach => self.detach().map(done)?,
             Request::Kill | Request::Quit => self.end_run(Exit::Killed).map(done)?,
             Request::AddBreakpoint { place, condition, temporary } => {
                 Reply::Breakpoint(self.add_breakpoint(self.wanted(place)?, condition, temporary)?)
@@ -68,6 +73,7 @@ impl Engine {
             Request::Locate(place) => {
                 Reply::Source(source_line(&self.position_of(self.wanted(place)?)?))
             }
+            Request::ReadSource(path) => Reply::File(self.read_source(&path)?),
             Request::CompletePlace(start) => Reply::Names(self.complete_place(&start)),
             Request::Gpu { view, filter } => Reply::Gpu(self.gpu_table(view, filter)?),
         })
@@ -79,6 +85,7 @@ impl Engine {
             Setting::BreakOnLaunch(which) => self.break_on_launch = which,
             Setting::Checks(checks) => self.checks = checks,
             Setting::OutliveFaults(outlives) => self.outlives_faults = outlives,
+            Setting::RunsFreely(runs_freely) => self.runs_freely = runs_freely,
             Setting::PrintElements(count) => self.print_elements = count,
         }
         Reply::Done

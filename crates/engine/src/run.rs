@@ -1,5 +1,6 @@
 //! Running and stopping. The host and the GPUs stop together.
 
+mod attach;
 mod faults;
 mod gpu_events;
 mod gpu_hits;

@@ -1,14 +1,15 @@
 //! Call stacks, on the host and on the GPU.
 
+mod unwind;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use debuginfo::cfi::{Rule, Rules};
 use debuginfo::location::RegisterNumber;
 use debuginfo::{FileAddr, SourceFrame, device};
 use expr::Unavailable;
-use host::cpu::{Cpu, Native};
 
 use crate::evaluation::View;
 use crate::images::Image;
@@ -211,54 +212,6 @@ impl Target {
             level: frames.iter().position(is_users).or_else(with_lines).unwrap_or(0),
             ..selection
         }
-    }
-
-    /// `None` for the outermost call.
-    pub fn host_caller(&self, thread: &Thread, callee: &Activation) -> Result<Option<Activation>> {
-        let view = View::of(self, thread, callee);
-        let [pc, stack_pointer] = [Native::PC, Native::STACK_POINTER].map(RegisterNumber::from);
-        let preserved =
-            Native::GENERAL.iter().map(|(_, number)| *number).filter(|&n| Native::is_preserved(n));
-        let mut saved: BTreeMap<_, _> =
-            preserved.filter_map(|n| Some((n.into(), callee.saved(n.into()).ok()?))).collect();
-        let (own_stack, mut is_suspended) = (view.word(callee.saved(stack_pointer)?)?, true);
-        let (frame_address, return_address) = match (callee.rules(), &callee.image) {
-            (Some(rules), _) => {
-                let frame_address = view.canonical_frame_address()?;
-                apply(&rules, &view, callee, frame_address, &mut saved);
-                is_suspended = !rules.is_signal_frame;
-                (frame_address, saved.get(&rules.return_address).copied())
-            }
-            // A call through a wild pointer has pushed nothing but its return address.
-            (None, None)
-                if !callee.is_suspended && self.process()?.instruction_at(callee.pc).is_none() =>
-            {
-                (
-                    own_stack.wrapping_add(Native::return_address_depth()),
-                    Some(Saved::Memory(own_stack)),
-                )
-            }
-            (None, Some(image)) => {
-                bail!("{} has no unwind tables for {:#x}", image.name(), callee.pc)
-            }
-            (None, None) => bail!("no known code is at {:#x}", callee.pc),
-        };
-        let Some(address) = return_address
-            .map(|at| view.word(at))
-            .transpose()?
-            .filter(|&at| at != 0 && Some(at) != self.hooks.errand_end)
-        else {
-            return Ok(None);
-        };
-        if is_suspended && frame_address <= own_stack {
-            bail!("the next frame lies inside this one; the stack may be corrupt");
-        }
-        saved.extend([(pc, Saved::Value(address)), (stack_pointer, Saved::Value(frame_address))]);
-        Ok(Some(Activation {
-            is_suspended,
-            saved: Some(saved),
-            ..self.activation_at(thread, address)
-        }))
     }
 
     /// The GPU keeps the return addresses itself, so only the registers need the tables.

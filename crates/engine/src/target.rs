@@ -16,6 +16,8 @@ use crate::gpu_state::GpuState;
 use crate::images::{Image, Images, Origin, Side};
 use crate::virtual_gpu::VirtualGpu;
 
+const NATIVE: Machine =
+    if cfg!(target_arch = "x86_64") { Machine::X86_64 } else { Machine::Aarch64 };
 const NOT_RUNNING: &str = "The program is not being run.";
 
 #[derive(Clone)]
@@ -86,6 +88,10 @@ impl Target {
         Ok(self.process.as_ref().context(NOT_RUNNING)?.borrow_mut())
     }
 
+    pub fn is_attached(&self) -> bool {
+        self.process().is_ok_and(|process| process.is_attached())
+    }
+
     pub fn gpu(&self) -> Result<&GpuState> {
         self.gpu.as_ref().context("No CUDA kernel is active.")
     }
@@ -99,7 +105,7 @@ impl Target {
         let mut open = || {
             let module = self.images.open(path)?;
             match module.machine() {
-                Machine::X86_64 => {
+                NATIVE => {
                     ensure!(module.is_loadable(), "it is an object file, which has not been linked")
                 }
                 Machine::Cuda => bail!("it is a cubin or a GPU core dump, not a host program"),
@@ -110,7 +116,7 @@ impl Target {
         open().with_context(|| format!("Cannot load {}", path.display()))
     }
 
-    /// Kills the process or closes the core, and leaves only the program's file.
+    /// Kills or lets go of the process, or closes the core, and leaves only the program's file.
     pub fn unload(&mut self) {
         // The process first: the driver would let its halted kernels run on.
         self.process = None;

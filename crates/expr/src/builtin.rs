@@ -39,7 +39,7 @@ pub fn float(kind: FloatKind) -> Type {
         FloatKind::BFloat => ("__nv_bfloat16", 2),
         FloatKind::Single => ("float", 4),
         FloatKind::Double => ("double", 8),
-        FloatKind::Extended => ("long double", 16),
+        FloatKind::Extended | FloatKind::Quad => ("long double", 16),
     };
     Type::base(name, size, Encoding::Float(kind))
 }
@@ -79,9 +79,7 @@ pub(crate) fn spelled(words: &[&str]) -> Option<Type> {
         ["char"] if !has_sign => character(),
         ["float"] if !has_sign => float(FloatKind::Single),
         ["double"] if !has_sign => float(FloatKind::Double),
-        ["double", "long"] if !has_sign && cfg!(target_arch = "x86_64") => {
-            float(FloatKind::Extended)
-        }
+        ["double", "long"] if !has_sign => float(FloatKind::LONG_DOUBLE),
         ["char"] => integer(1, signed),
         ["short"] | ["int", "short"] => integer(2, signed),
         [] | ["int"] => integer(4, signed),

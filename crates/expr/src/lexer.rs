@@ -72,7 +72,7 @@ fn number(written: &str) -> Result<Value> {
 fn float(text: &str) -> Option<(Type, u128)> {
     let (kind, digits) = match (text.strip_suffix('f'), text.strip_suffix('l')) {
         (Some(digits), _) => (FloatKind::Single, digits),
-        (_, Some(digits)) => (FloatKind::Extended, digits),
+        (_, Some(digits)) => (FloatKind::LONG_DOUBLE, digits),
         _ => (FloatKind::Double, text),
     };
     let is_complete = digits.ends_with(|c: char| c.is_ascii_digit() || c == '.');

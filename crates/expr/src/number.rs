@@ -57,6 +57,10 @@ macro_rules! with_float {
                 type $F = ieee::X87DoubleExtended;
                 $body
             }
+            FloatKind::Quad => {
+                type $F = ieee::Quad;
+                $body
+            }
         }
     };
 }
@@ -228,10 +232,11 @@ pub(crate) fn float_text(kind: FloatKind, number: u128) -> String {
         FloatKind::Single => 9,
         FloatKind::Double => 17,
         FloatKind::Extended => 21,
+        FloatKind::Quad => 36,
     };
     let scientific = match kind {
-        FloatKind::Extended => {
-            format!("{:1$.precision$}", ieee::X87DoubleExtended::from_bits(number).abs(), 0)
+        FloatKind::Extended | FloatKind::Quad => {
+            with_float!(kind, F => format!("{:1$.precision$}", F::from_bits(number).abs(), 0))
         }
         _ => {
             let double = Scalar::Float(kind).convert(number, Scalar::Float(FloatKind::Double));

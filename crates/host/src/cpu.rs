@@ -1,15 +1,21 @@
 //! All that differs between CPUs. Registers go by their DWARF numbers.
 
+#[cfg(any(test, target_arch = "aarch64"))]
+mod a64;
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use std::ops::Range;
 
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::Aarch64 as Native;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::X86_64 as Native;
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("warpstep builds for x86_64 only");
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("warpstep builds for x86_64 and aarch64 only");
 
 pub type RegisterNumber = u16;
 
@@ -45,6 +51,13 @@ pub struct Instruction {
     pub flow: Flow,
 }
 
+/// Instructions that start over whenever a thread stops among them.
+#[derive(Debug, PartialEq, Eq)]
+pub struct AtomicSequence {
+    pub inside: Range<u64>,
+    pub exits: Vec<u64>,
+}
+
 /// A number within a function's result.
 pub struct ResultPart {
     pub offset: u64,
@@ -70,6 +83,8 @@ pub enum ArgumentPlace {
     Registers(&'static [RegisterNumber]),
     /// So far above the stack pointer, at the function's start.
     Stack(u64),
+    /// A pointer to it is passed instead, as the next argument.
+    PointedAt,
 }
 
 pub trait Cpu {
@@ -77,31 +92,47 @@ pub trait Cpu {
     const TRAP: &[u8];
     /// How far past a trap the program counter is once it has fired.
     const TRAP_ADVANCE: u64;
+    /// The `si_code` of a trap's signal.
+    const TRAP_CODE: i32;
     const MAX_INSTRUCTION: usize;
     const PC: RegisterNumber;
     const STACK_POINTER: RegisterNumber;
     const FRAME_POINTER: RegisterNumber;
+    /// Where a call leaves its return address, if that is not on the stack.
+    const LINK: Option<RegisterNumber>;
+    const THREAD_POINTER: RegisterNumber;
+    /// How far past the thread pointer the pointer to the dynamic thread vector is.
+    const THREAD_VECTOR_OFFSET: u64;
+    /// Those that a call leaves as they were.
+    const PRESERVED: &[RegisterNumber];
     /// For integers and pointers.
     const ARGUMENTS: &[RegisterNumber];
     const RESULT: RegisterNumber;
+    /// Says where to put a large result, if no first argument does.
+    const RESULT_ADDRESS: Option<RegisterNumber>;
+    /// The bits of a return address that hold its signature.
+    const SIGNATURE_MASK: Option<RegisterNumber>;
     /// In the order of `info registers`.
     const GENERAL: &[(&str, RegisterNumber)];
 
     fn register_place(register: RegisterNumber) -> Option<RegisterPlace>;
-    /// Whether a call leaves it as it was.
-    fn is_preserved(register: RegisterNumber) -> bool;
+    /// Whether the bytes start with any trap, ours or not.
+    fn is_trap(bytes: &[u8]) -> bool;
+    /// The one that an address is in. `word` reads the code.
+    fn atomic_sequence(address: u64, word: &dyn Fn(u64) -> Option<u32>) -> Option<AtomicSequence>;
+    /// If the code returns from a signal's handler, and the unwind tables can't be trusted to say
+    /// so: how far above the stack pointer each of the interrupted registers is.
+    fn signal_frame(code: &dyn Fn() -> Option<u64>) -> Option<Vec<(RegisterNumber, u64)>>;
     /// `None` if the bytes are no instruction.
     fn decode(bytes: &[u8], address: u64) -> Option<Instruction>;
     fn disassemble(bytes: &[u8], address: u64) -> String;
     /// Whether the thread was stopped inside a system call, which it will make again.
     fn is_in_system_call(registers: &Registers) -> bool;
-    /// Where the pointer to the thread's dynamic thread vector is.
-    fn thread_vector_slot(registers: &Registers) -> u64;
     /// Right after a call: how far below the caller's stack pointer its return address is.
     fn return_address_depth() -> u64;
     /// For an argument that is made of integers and pointers.
     fn next_argument(size: usize, taken: &mut ArgumentsTaken) -> ArgumentPlace;
-    /// For a result that is trivial to copy. `None` if its place is not known.
+    /// `parts` is empty if it is large or not trivial to copy. `None` if its place is not known.
     fn result_place(size: u64, parts: &[ResultPart]) -> Option<ResultPlace>;
 }
 

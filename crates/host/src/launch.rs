@@ -15,6 +15,7 @@ pub struct Command {
     /// More arguments, for `/bin/sh` to expand.
     pub shell_arguments: Option<String>,
     pub environment: Vec<(OsString, OsString)>,
+    pub folder: Option<PathBuf>,
     /// Whether its standard output goes to our standard error.
     pub diverts_output: bool,
 }
@@ -51,6 +52,7 @@ pub(crate) fn spawn(command: &Command) -> Result<Child> {
     let pairs = command.environment.iter();
     let environment =
         c_strings(pairs.map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()))?;
+    let folder = c_strings(command.folder.iter().map(|it| it.as_os_str().as_bytes().to_vec()))?;
     let (argv, envp) = (pointers(&arguments), pointers(&environment));
     let ((go_reader, mut go), (exec_error, error_writer)) = (io::pipe()?, io::pipe()?);
 
@@ -68,7 +70,9 @@ pub(crate) fn spawn(command: &Command) -> Result<Child> {
             // Rust ignores SIGPIPE, and that would be inherited.
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
             if libc::read(go_reader.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1) == 1 {
-                libc::execve(argv[0], argv.as_ptr(), envp.as_ptr());
+                if folder.first().is_none_or(|folder| libc::chdir(folder.as_ptr()) == 0) {
+                    libc::execve(argv[0], argv.as_ptr(), envp.as_ptr());
+                }
                 libc::write(error_writer.as_raw_fd(), libc::__errno_location().cast(), 4);
             }
             libc::_exit(127);
@@ -78,7 +82,7 @@ pub(crate) fn spawn(command: &Command) -> Result<Child> {
     if pid < 0 {
         return Err(io::Error::last_os_error().into());
     }
-    sys::seize(pid).map_err(|error| {
+    sys::seize(pid, true).map_err(|error| {
         Error::Launch(format!(
             "Cannot trace the program: {error}. Check /proc/sys/kernel/yama/ptrace_scope, or \
              start the container with --cap-add=SYS_PTRACE."

@@ -7,7 +7,7 @@ mod memory;
 mod process;
 pub mod signals;
 mod sys;
-mod terminal;
+pub mod terminal;
 mod wakeup;
 
 pub use launch::Command;

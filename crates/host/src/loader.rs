@@ -65,6 +65,14 @@ impl Process {
         Ok(Some(objects))
     }
 
+    /// Whether the file has been replaced since the process mapped it.
+    pub fn has_older_version_of(&self, path: &Path) -> bool {
+        let maps = std::fs::read(format!("/proc/{}/maps", self.pid())).unwrap_or_default();
+        let real = path.canonicalize().unwrap_or_default();
+        let end = [b" ", real.as_os_str().as_bytes(), b" (deleted)"].concat();
+        maps.split(|&byte| byte == b'\n').any(|line| line.ends_with(&end))
+    }
+
     pub fn read_word(&self, address: u64) -> Result<u64> {
         let mut word = [0; 8];
         self.read(address, &mut word).map(|()| u64::from_ne_bytes(word))
@@ -73,7 +81,8 @@ impl Process {
     /// Where one module's thread-local variables start, if the thread has used them yet.
     pub fn thread_local_block(&self, tid: crate::Tid, module: u64) -> Result<Option<u64>> {
         use crate::cpu::{Cpu, Native};
-        let vector = self.read_word(Native::thread_vector_slot(&self.registers(tid)?))?;
+        let thread = self.register_word(tid, Native::THREAD_POINTER).ok_or(Error::NoThread(tid))?;
+        let vector = self.read_word(thread.wrapping_add(Native::THREAD_VECTOR_OFFSET))?;
         // glibc's entries take 16 bytes, and the one before the first holds their count.
         if module > self.read_word(vector.checked_sub(16).ok_or(Error::Memory(vector))?)? {
             return Ok(None);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::cpu::{Cpu, Native};
+use crate::cpu::{AtomicSequence, Cpu, Native};
 use crate::{Error, Result, Tid, sys};
 
 pub(crate) struct Memory {
@@ -96,6 +96,14 @@ impl Memory {
             self.traps.remove(&address);
         }
         wanted.iter().copied().filter(|&address| self.plant(address).is_err()).collect()
+    }
+
+    /// Leaves traps at its exits and none within. Returns the traps as they were.
+    pub fn clear_way_through(&mut self, sequence: &AtomicSequence) -> BTreeSet<u64> {
+        let before = BTreeSet::from_iter(self.traps.keys().copied());
+        let outside = before.iter().filter(|trap| !sequence.inside.contains(trap));
+        self.set_traps(&outside.chain(&sequence.exits).copied().collect());
+        before
     }
 
     fn plant(&mut self, address: u64) -> std::io::Result<()> {

@@ -1,5 +1,6 @@
 //! A traced process: its threads, its memory, and the events that it has yet to report.
 
+mod attach;
 mod calls;
 mod control;
 mod statuses;
@@ -72,7 +73,7 @@ struct Step {
     saved_mask: Option<u64>,
 }
 
-/// Dropping it kills the process.
+/// Dropping it kills a process that it launched, and lets go of one that it attached to.
 pub struct Process {
     pid: Tid,
     memory: Memory,
@@ -87,6 +88,7 @@ pub struct Process {
     /// Whether threads that stop for no reportable reason go on at once.
     is_running: bool,
     has_exited: bool,
+    is_attached: bool,
     terminal: Option<terminal::Loan>,
 }
 
@@ -112,7 +114,7 @@ impl Process {
                 Some((tid, Status::Signal(signal))) => (tid, signal),
                 // A command substitution of the shell's.
                 Some((tid, _)) if tid != pid => {
-                    let _ = sys::detach(tid);
+                    let _ = sys::detach(tid, 0);
                     continue;
                 }
                 Some((_, Status::Event(libc::PTRACE_EVENT_EXEC))) if execs_left == 1 => break,
@@ -123,9 +125,13 @@ impl Process {
             };
             let _ = sys::resume(tid, Resume::Continue, signal);
         }
+        Self::new(pid, wakeup).inspect_err(|_| sys::kill(pid, libc::SIGKILL))
+    }
+
+    fn new(pid: Tid, wakeup: Rc<Wakeup>) -> Result<Self> {
         Ok(Self {
             pid,
-            memory: Memory::of(pid).inspect_err(|_| sys::kill(pid, libc::SIGKILL))?,
+            memory: Memory::of(pid)?,
             wakeup,
             threads: BTreeMap::from([(pid, Thread { number: 1, ..Thread::default() })]),
             threads_seen: 1,
@@ -134,6 +140,7 @@ impl Process {
             events: VecDeque::new(),
             is_running: false,
             has_exited: false,
+            is_attached: false,
             terminal: None,
         })
     }
@@ -186,6 +193,16 @@ impl Process {
         Ok(Some(set[place.bytes].to_vec()))
     }
 
+    pub(crate) fn register_word(&self, tid: Tid, register: RegisterNumber) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.register(tid, register).ok()??.first_chunk()?))
+    }
+
+    /// A return address without its signature.
+    pub fn unsigned_address(&self, tid: Tid, address: u64) -> u64 {
+        let mask = Native::SIGNATURE_MASK.and_then(|mask| self.register_word(tid, mask));
+        address & !mask.unwrap_or(0)
+    }
+
     /// Sets the low bytes of a register.
     pub fn set_register(&mut self, tid: Tid, register: RegisterNumber, bytes: &[u8]) -> Result<()> {
         let place =
@@ -232,8 +249,16 @@ impl Process {
         self.memory.set_traps(addresses)
     }
 
+    /// Whether the program itself has a trap instruction there.
+    fn has_own_trap(&self, address: u64) -> bool {
+        let mut original = vec![0; Native::TRAP.len()];
+        self.read(address, &mut original).is_ok() && Native::is_trap(&original)
+    }
+
     pub fn discard_signal(&mut self, tid: Tid) {
-        if let Some(thread) = self.threads.get_mut(&tid) {
+        let would_trap_again = Native::TRAP_ADVANCE == 0
+            && self.registers(tid).is_ok_and(|registers| self.has_own_trap(registers.pc()));
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|_| !would_trap_again) {
             thread.signal = None;
         }
     }
@@ -266,6 +291,18 @@ impl Process {
         if let Some(&Event::Exited(exit)) = self.events.front() { Some(exit) } else { None }
     }
 
+    /// The group of a launched process goes with it.
+    pub fn kill(&mut self) {
+        if !self.has_exited {
+            sys::kill(self.pid, libc::SIGKILL);
+            if !self.is_attached {
+                sys::kill(-self.pid, libc::SIGKILL);
+            }
+            self.wait_until(|process| process.has_exited);
+            self.has_exited = true;
+        }
+    }
+
     /// Collects statuses until `is_done`. Returns false if patience ran out first.
     fn wait_until(&mut self, is_done: impl Fn(&Self) -> bool) -> bool {
         let deadline = Instant::now() + PATIENCE;
@@ -282,9 +319,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if !self.has_exited {
-            sys::kill(self.pid, libc::SIGKILL);
-            self.wait_until(|process| process.has_exited);
-        }
+        if self.is_attached { self.let_go() } else { self.kill() }
     }
 }

@@ -43,8 +43,8 @@ fn request_with<T>(request: c_uint, tid: Tid, address: usize, data: *mut T) -> i
     checked(unsafe { libc::ptrace(request, tid, address, data) }).map(drop)
 }
 
-pub(crate) fn seize(pid: Tid) -> io::Result<()> {
-    let options = libc::PTRACE_O_EXITKILL
+pub(crate) fn seize(pid: Tid, dies_with_us: bool) -> io::Result<()> {
+    let options = if dies_with_us { libc::PTRACE_O_EXITKILL } else { 0 }
         | libc::PTRACE_O_TRACECLONE
         | libc::PTRACE_O_TRACEEXEC
         | libc::PTRACE_O_TRACEEXIT
@@ -69,8 +69,8 @@ pub(crate) fn interrupt(tid: Tid) -> io::Result<()> {
     request(libc::PTRACE_INTERRUPT, tid, 0)
 }
 
-pub(crate) fn detach(tid: Tid) -> io::Result<()> {
-    request(libc::PTRACE_DETACH, tid, 0)
+pub(crate) fn detach(tid: Tid, signal: i32) -> io::Result<()> {
+    request(libc::PTRACE_DETACH, tid, signal as usize)
 }
 
 pub(crate) fn event_message(tid: Tid) -> io::Result<u64> {
@@ -78,12 +78,12 @@ pub(crate) fn event_message(tid: Tid) -> io::Result<u64> {
     request_with(libc::PTRACE_GETEVENTMSG, tid, 0, &raw mut message).map(|()| message)
 }
 
-/// The `si_code` of the signal that stopped a thread.
-pub(crate) fn signal_code(tid: Tid) -> io::Result<i32> {
+/// The `si_code` of the signal that stopped a thread, and its sender if that code has one.
+pub(crate) fn signal_origin(tid: Tid) -> io::Result<(i32, Tid)> {
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     request_with(libc::PTRACE_GETSIGINFO, tid, 0, info.as_mut_ptr())?;
     // SAFETY: it is plain data, and was zeroed.
-    Ok(unsafe { info.assume_init() }.si_code)
+    Ok(unsafe { (info.assume_init().si_code, info.assume_init().si_pid()) })
 }
 
 pub(crate) fn signal_mask(tid: Tid) -> io::Result<u64> {

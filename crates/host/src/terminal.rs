@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use crate::{Tid, sys};
 
 /// Dropping it takes the terminal back.
-pub(crate) struct Loan(File);
+pub struct Loan(File);
 
 impl Loan {
     /// `None` if the terminal is not ours to lend.

@@ -1,9 +1,11 @@
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Event, Reply, Request};
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     /// The answer to the oldest unanswered request, or why it failed.
     Reply(Result<Reply, String>),

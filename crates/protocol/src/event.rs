@@ -1,6 +1,8 @@
+use serde::{Deserialize, Serialize};
+
 use crate::{Finding, Focus, Frame, GpuThread, Party, SourceLine, Value};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Event {
     Stopped(Box<Stop>),
     Exited {
@@ -13,22 +15,24 @@ pub enum Event {
     Notice(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
     Signal(Signal),
     /// By the debugger.
     Killed,
+    /// It runs on without the debugger.
+    Detached,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signal {
     pub number: i32,
     pub name: String,
     pub description: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stop {
     pub reason: StopReason,
     /// `None` if no thread is left to show, as in a core whose faulting warps had exited.
@@ -37,7 +41,7 @@ pub struct Stop {
     pub threaded: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum StopReason {
     /// `condition_error` says why the condition could not be tested.
     Breakpoint {
@@ -55,6 +59,7 @@ pub enum StopReason {
     },
     Signal(Signal),
     Interrupted,
+    Attached,
     GpuFault(GpuFault),
     /// `exception` is the code and name of a real GPU's fault of that kind.
     Finding {
@@ -72,7 +77,7 @@ pub enum StopReason {
     Failed(String),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WatchHit {
     pub number: u32,
     pub expression: String,
@@ -82,7 +87,7 @@ pub struct WatchHit {
     pub condition_error: Option<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GpuFault {
     pub code: u32,
     pub name: String,
@@ -98,7 +103,7 @@ pub struct GpuFault {
     pub is_late: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FaultOrigin {
     pub pc: u64,
     pub function: Option<String>,

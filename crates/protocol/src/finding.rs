@@ -1,9 +1,11 @@
 //! What the virtual GPU finds wrong with a program.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Dim3, SourceLine};
 
 /// Which bugs the virtual GPU looks for. It always refuses an access that is out of bounds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Checks {
     Bounds,
     /// All, but global races only in the first memory that each launch touches, and none in which
@@ -13,7 +15,7 @@ pub enum Checks {
     All,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FindingKind {
     OutOfBounds,
     Misaligned,
@@ -57,14 +59,14 @@ impl FindingKind {
 }
 
 /// A place in the user's own code, as far as that is known.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     pub function: Option<String>,
     pub source: Option<SourceLine>,
 }
 
 /// `S` is how places in code are given.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Finding<S = Site> {
     pub kind: FindingKind,
     /// One sentence.
@@ -79,7 +81,7 @@ pub struct Finding<S = Site> {
     pub count: u64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Party<S = Site> {
     /// What it did, such as "read" or "waits".
     pub action: String,
@@ -88,7 +90,7 @@ pub struct Party<S = Site> {
     pub site: S,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Allocation<S = Site> {
     /// Such as "device memory" or "shared variable".
     pub kind: String,

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{SourceLine, Variable};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dim3 {
     pub x: u32,
     pub y: u32,
@@ -40,7 +42,7 @@ impl fmt::Display for Dim3 {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuThread {
     pub kernel: u64,
     pub grid: u64,
@@ -53,7 +55,7 @@ pub struct GpuThread {
 }
 
 /// Some of a GPU thread's coordinates.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Coordinates {
     pub kernel: Option<u64>,
     pub grid: Option<u64>,
@@ -112,7 +114,7 @@ impl fmt::Display for Coordinates {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
     pub index: u32,
     pub name: String,
@@ -125,7 +127,7 @@ pub struct Device {
     pub registers_per_lane: u32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GpuView {
     Devices,
     Kernels,
@@ -136,7 +138,7 @@ pub enum GpuView {
     Lanes,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum GpuTable {
     Devices(Vec<Row<DeviceUse>>),
     Kernels(Vec<Row<Kernel>>),
@@ -147,19 +149,19 @@ pub enum GpuTable {
     Lanes(Vec<Row<LaneUse>>),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Row<T> {
     pub has_focus: bool,
     pub item: T,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DeviceUse {
     pub device: Device,
     pub active_sms: Vec<u32>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Kernel {
     pub number: u64,
     pub device: u32,
@@ -172,7 +174,7 @@ pub struct Kernel {
 }
 
 /// Resident blocks whose numbers follow one another.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct BlockRange {
     pub kernel: u64,
     pub first: Dim3,
@@ -181,7 +183,7 @@ pub struct BlockRange {
 }
 
 /// All threads of a kernel that are on one source line or, where there is none, at one address.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ThreadGroup {
     pub first: GpuThread,
     pub last: GpuThread,
@@ -192,14 +194,14 @@ pub struct ThreadGroup {
     pub source: Option<SourceLine>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SmUse {
     pub device: u32,
     pub sm: u32,
     pub warps: u64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WarpUse {
     pub first_active: GpuThread,
     pub active_lanes: u32,
@@ -207,7 +209,7 @@ pub struct WarpUse {
     pub pc: u64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LaneUse {
     pub thread: GpuThread,
     pub is_active: bool,

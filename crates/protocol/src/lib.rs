@@ -5,6 +5,7 @@ mod event;
 mod finding;
 mod gpu;
 mod program;
+pub mod raw_path;
 mod request;
 mod value;
 

@@ -2,16 +2,19 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Dim3, GpuThread, Value, Variable};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceLine {
     /// As the compiler saw it.
+    #[serde(with = "crate::raw_path")]
     pub path: PathBuf,
     pub line: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BreakpointPlace {
     /// Where the frame is.
     Here,
@@ -28,7 +31,7 @@ pub enum BreakpointPlace {
     Address(String),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Breakpoint {
     pub number: u32,
     pub is_watchpoint: bool,
@@ -43,7 +46,7 @@ pub struct Breakpoint {
     pub pending_reason: Option<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct BreakpointLocation {
     /// Within its file, until the code is loaded.
     pub address: u64,
@@ -52,27 +55,27 @@ pub struct BreakpointLocation {
     pub source: Option<SourceLine>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Focus {
     Host(HostThread),
     Gpu(GpuThread),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostThread {
     pub number: u32,
     pub tid: i32,
     pub name: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Thread {
     pub thread: HostThread,
     pub focused: bool,
     pub frame: Result<Frame, String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Frame {
     pub level: usize,
     pub pc: u64,
@@ -86,32 +89,34 @@ pub struct Frame {
     /// Structs and arrays among them are [`Value::Elided`].
     pub arguments: Vec<Variable>,
     pub source: Option<SourceLine>,
+    #[serde(with = "crate::raw_path::optional")]
     pub library: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Library {
+    #[serde(with = "crate::raw_path")]
     pub path: PathBuf,
     pub start: u64,
     pub end: u64,
     pub has_debug_info: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Register {
     pub name: String,
     pub raw: Value,
     pub natural: Value,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MemoryRow {
     pub address: u64,
     pub symbol: Option<String>,
     pub value: Value,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Instruction {
     pub address: u64,
     pub symbol: Option<String>,

@@ -1,5 +1,7 @@
+use serde::{Deserialize, Serialize};
+
 /// A value as a tree. The leaves are written in C++; the layout is the front end's business.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Value {
     Scalar(String),
     /// `type_name` is given where the text alone would not tell what is pointed at.
@@ -24,7 +26,7 @@ pub enum Value {
     Unavailable(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     /// A base class has its type's name, and an anonymous member none.
     pub name: String,
@@ -33,19 +35,19 @@ pub struct Field {
 }
 
 /// `count` equal elements in a row.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub value: Value,
     pub count: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Variable {
     pub name: String,
     pub value: Value,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     #[default]
     Natural,

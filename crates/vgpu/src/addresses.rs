@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 const GIB: u64 = 1 << 30;
-const ARENA_START: u64 = 0x2000_0000_0000;
+/// Some Jetsons give a process only 39 bits of addresses.
+const ARENA_START: u64 = if cfg!(target_arch = "aarch64") { 64 * GIB } else { 0x2000_0000_0000 };
 
 pub const DEVICE: Range<u64> = ARENA_START..ARENA_START + 32 * GIB;
 /// For `malloc` in kernels.

@@ -3,7 +3,7 @@
 use protocol::{Dim3, Exit, Finding, Party, Site};
 use serde_json::{Value, json};
 
-use super::Outcome;
+use crate::unattended::Outcome;
 
 const VERSION: u32 = 1;
 
@@ -11,7 +11,7 @@ pub(super) fn report(outcome: &Outcome) -> Value {
     let (code, signal) = match &outcome.exit {
         Exit::Code(code) => (Some(code), None),
         Exit::Signal(signal) => (None, Some(&signal.name)),
-        Exit::Killed => (None, None),
+        Exit::Killed | Exit::Detached => (None, None),
     };
     json!({
         "version": VERSION,

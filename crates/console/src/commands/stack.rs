@@ -17,7 +17,11 @@ pub(super) fn backtrace(console: &mut Console, text: &str) -> Result<()> {
     let limit = if count < 0 { usize::MAX } else { count as usize + 1 };
     let (frames, cut_short) = ask!(console, Request::Backtrace { limit }, Reply::Backtrace { frames, cut_short } => (frames, cut_short));
     let skipped = if count < 0 { frames.len().saturating_sub(count.unsigned_abs()) } else { 0 };
-    let selected = ask!(console, Request::Focus, Reply::Focus(_, frame) => frame.level);
+    let selected = if is_full {
+        ask!(console, Request::Focus, Reply::Focus(_, frame) => frame.level)
+    } else {
+        0
+    };
     for frame in frames.iter().skip(skipped).take(count.unsigned_abs()) {
         say!("{}", console.numbered_frame(frame));
         if is_full {
@@ -145,7 +149,7 @@ pub(super) fn list(console: &mut Console, text: &str) -> Result<()> {
         (place, _) => around(locate(console, place)?),
     };
     let lines =
-        console.sources.lines(&first.path).with_context(|| first.path.display().to_string())?;
+        console.source_lines(&first.path).with_context(|| first.path.display().to_string())?;
     if first.line as usize > lines.len() {
         bail!(
             "Line number {} out of range; \"{}\" has {} lines.",

@@ -52,7 +52,7 @@ impl Console {
         } else {
             String::new()
         };
-        let text = match self.sources.lines(&source.path) {
+        let text = match self.source_lines(&source.path) {
             Ok(lines) => match lines.get(source.line as usize - 1) {
                 Some(line) => line.clone(),
                 None => {

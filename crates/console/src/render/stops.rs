@@ -71,6 +71,7 @@ impl Console {
                 say!("[Inferior 1 (process {pid}) exited with code 0{code:o}] ({code} in decimal)")
             }
             Exit::Killed => say!("[Inferior 1 (process {pid}) killed]"),
+            Exit::Detached => say!("[Inferior 1 (process {pid}) detached]"),
             Exit::Signal(Signal { name, description, .. }) => {
                 say!(
                     "\nProgram terminated with signal {name}, {description}.\nThe program no longer exists."

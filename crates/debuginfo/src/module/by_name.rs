@@ -146,6 +146,16 @@ impl Module {
         starts
     }
 
+    /// Where a variable that lives outside every function is.
+    pub fn global_storage(&self, variable: &Variable) -> Result<crate::Storage> {
+        Ok(match variable.storage(None)? {
+            absent @ crate::Storage::OptimizedOut => {
+                variable.storage_among(&self.symbol_table().thread_locals).unwrap_or(absent)
+            }
+            storage => storage,
+        })
+    }
+
     /// A variable, enumerator or template parameter. The frame's own unit is searched first.
     pub fn global(
         &self,

@@ -246,7 +246,7 @@ impl<'a> Names<'a> {
         name: &str,
         variable: &Variable,
     ) -> Result<Name<Binding>> {
-        let storage = variable.storage(None)?;
+        let storage = image.module.global_storage(variable)?;
         if !image.is_gpu_code() {
             if let Some(on_gpu) = self.behind_stand_in(image, name, variable)? {
                 return Ok(on_gpu);

@@ -53,7 +53,7 @@ impl Engine {
             pc: activation.pc,
             at_line_start: frame.has_inlined_callee || row.is_some() && !activation.is_suspended,
             function: source.and_then(|source| source.function.clone()),
-            is_signal_frame: activation.rules().is_some_and(|rules| rules.is_signal_frame),
+            is_signal_frame: self.target.is_signal_frame(activation),
             launch: match &frame.thread {
                 Thread::Gpu(warp, _) if frame.inline_depth == 0 && activation.is_kernel() => {
                     Some((warp.grid.grid_dim, warp.grid.block_dim))

@@ -13,7 +13,7 @@ use crate::target::Thread;
 /// A GPU function returns a number in this register and the next.
 const GPU_RESULT: u32 = 4;
 /// Anything larger is returned in memory, whatever it is made of.
-const MAX_REGISTER_RESULT: u64 = 16;
+const MAX_REGISTER_RESULT: u64 = if cfg!(target_arch = "aarch64") { 64 } else { 16 };
 const MAX_NESTING: usize = 64;
 
 impl Engine {
@@ -61,7 +61,8 @@ fn host_place(view: &View<'_>, ty: &Type) -> Result<Place> {
     let mut parts = Vec::new();
     let is_trivial = ty.size() <= MAX_REGISTER_RESULT && flatten(ty, 0, 0, &mut parts)?;
     // What is not trivial to copy is returned as if it were large.
-    let place = Native::result_place(if is_trivial { ty.size() } else { u64::MAX }, &parts);
+    let (size, parts) = if is_trivial { (ty.size(), &parts[..]) } else { (u64::MAX, &[][..]) };
+    let place = Native::result_place(size, parts);
     Ok(match place.with_context(|| format!("where a {ty} is returned is not known"))? {
         ResultPlace::PointedAt(register) => Place::Memory(Address::generic(
             view.word(crate::stack::Saved::Register(register.into()))?,
@@ -80,6 +81,7 @@ fn host_place(view: &View<'_>, ty: &Type) -> Result<Place> {
 fn flatten(ty: &Type, offset: u64, depth: usize, parts: &mut Vec<ResultPart>) -> Result<bool> {
     ensure!(depth < MAX_NESTING && offset <= MAX_REGISTER_RESULT, "the result's type is damaged");
     let unknown = || format!("where a {ty} is returned is not known");
+    ensure!(!ty.is_vector(), unknown());
     let mut inner = Vec::new();
     match ty.kind() {
         Kind::Array { element, count } => {

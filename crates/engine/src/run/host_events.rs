@@ -32,7 +32,7 @@ impl Engine {
             }
             Some(host::Event::Signal { tid, signal: number }) => {
                 // These two are addressed to the debugger.
-                if [signals::SIGINT, signals::SIGTRAP].contains(&number) {
+                if [signals::SIGINT, signals::SIGTRAP].contains(&number) && !self.runs_freely {
                     self.target.process_mut()?.discard_signal(tid);
                 }
                 self.stop(
@@ -101,10 +101,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Kills the process if it still lives.
     pub(crate) fn end_run(&mut self, exit: Exit) -> Result<()> {
         let pid = self.target.process()?.pid();
         self.report_findings(matches!(exit, Exit::Code(_)));
+        if exit == Exit::Killed {
+            self.target.process_mut()?.kill();
+        }
         self.close_target();
         self.emit(Event::Exited { pid, exit });
         Ok(())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use debuginfo::Module;
 use gpu::driver::{self, Driver};
 use gpu::dump::Dump;
@@ -30,7 +30,7 @@ impl Engine {
         let image = self.target.open_program(&path)?;
         self.target.program = Some(path);
         self.close_target();
-        if !image.module.has_lines() {
+        if !image.module.has_lines() && !self.runs_freely {
             self.notice(format!(
                 "(No debugging symbols found in {}; build it with -g, and -G for kernels.)",
                 image.name()
@@ -66,12 +66,21 @@ impl Engine {
             .clone()
             .context("No program is loaded; name one with `file PROGRAM`.")?;
         self.target.open_program(&program)?;
+        if let Some(folder) = &launch.folder {
+            ensure!(
+                folder.is_dir(),
+                "Cannot run in {}: there is no such folder.",
+                folder.display()
+            );
+        }
         self.close_target();
         let mut environment: Vec<(OsString, OsString)> = std::env::vars_os().collect();
         // What the virtual GPU does not serve must not reach a real one.
         let hidden = (self.gpu_mode == GpuMode::Virtual)
             .then(|| ("CUDA_VISIBLE_DEVICES".into(), Some("".into())));
-        for (name, value) in launch.environment.into_iter().chain(hidden) {
+        let folder =
+            launch.folder.iter().map(|it| ("PWD".into(), it.canonicalize().ok().map(Into::into)));
+        for (name, value) in folder.chain(launch.environment).chain(hidden) {
             environment.retain(|(own, _)| *own != name);
             environment.extend(value.map(|value| (name, value)));
         }
@@ -84,6 +93,7 @@ impl Engine {
             arguments,
             shell_arguments,
             environment,
+            folder: launch.folder,
             diverts_output: launch.diverts_output,
         };
         self.target.process = Some(Process::launch(&command, self.wakeup.clone())?.into());
@@ -136,7 +146,13 @@ impl Engine {
     }
 
     fn open_library(&mut self, path: &Path, bias: u64) -> Option<Rc<Image>> {
-        match self.target.images.open(path) {
+        let is_outdated =
+            self.target.is_attached() && self.target.process().ok()?.has_older_version_of(path);
+        let module = match is_outdated {
+            true => Err(anyhow!("it has been replaced since the process loaded it")),
+            false => self.target.images.open(path),
+        };
+        match module {
             Ok(module) => Some(Image::new(module, Origin::Library(path.to_owned()), bias)),
             Err(error) => {
                 if self.target.hooks.unreadable.insert(path.to_owned()) {
@@ -174,8 +190,10 @@ impl Engine {
             step.find_escapes(&self.target);
         }
         self.find_runtimes()?;
-        let wants_driver =
-            matches!(self.gpu_mode, GpuMode::Auto | GpuMode::Hardware) && self.target.gpu.is_none();
+        let wants_driver = matches!(self.gpu_mode, GpuMode::Auto | GpuMode::Hardware)
+            && self.target.gpu.is_none()
+            && !self.runs_freely
+            && !self.target.is_attached();
         if wants_driver && !self.target.hooks.has_tried_driver {
             let drivers = self.target.images.on(Side::Host).filter(|image| is_driver(image));
             let starts = drivers.flat_map(|image| {

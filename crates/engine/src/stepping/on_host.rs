@@ -233,7 +233,11 @@ impl HostStep {
             .image
             .as_ref()
             .is_some_and(|image| image.address_of(LONG_JUMPS[0]).is_some());
-        if now.stack_pointer <= entry || is_in_library && !now.activation.has_lines() {
+        // With a link register, a jump within one frame lands at the stack pointer that it began with.
+        let has_risen = now.stack_pointer >= entry + Native::return_address_depth();
+        if !has_risen
+            || is_in_library && (now.stack_pointer == entry || !now.activation.has_lines())
+        {
             self.jump = left.checked_sub(1).map(|left| (entry, left));
             return Ok(if self.jump.is_some() { Action::StepInstruction } else { Action::Run });
         }

@@ -28,7 +28,7 @@ impl vgpu::Caller for Caller<'_> {
     }
 
     fn result_address(&mut self) -> u64 {
-        self.arguments.word()
+        self.arguments.result_address()
     }
 
     fn origin(&self) -> Origin {

@@ -105,7 +105,7 @@ impl Engine {
 
     /// To be called whenever a host image comes or goes.
     pub(crate) fn find_runtimes(&mut self) -> Result<()> {
-        if !self.wants_virtual_gpu() {
+        if !self.wants_virtual_gpu() || self.target.is_attached() {
             return Ok(());
         }
         self.target.hooks.planted = None;

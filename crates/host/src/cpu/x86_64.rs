@@ -4,8 +4,8 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Mn
 use libc::{user_fpregs_struct, user_regs_struct as General};
 
 use super::{
-    ArgumentPlace, ArgumentsTaken, Cpu, Flow, Instruction, RegisterNumber, RegisterPlace,
-    Registers, ResultPart, ResultPlace,
+    ArgumentPlace, ArgumentsTaken, AtomicSequence, Cpu, Flow, Instruction, RegisterNumber,
+    RegisterPlace, Registers, ResultPart, ResultPlace,
 };
 
 pub struct X86_64;
@@ -44,12 +44,19 @@ impl Cpu for X86_64 {
     const NAME: &str = "x86_64";
     const TRAP: &[u8] = &[0xcc];
     const TRAP_ADVANCE: u64 = 1;
+    const TRAP_CODE: i32 = libc::SI_KERNEL;
     const MAX_INSTRUCTION: usize = 15;
     const PC: RegisterNumber = 16;
     const STACK_POINTER: RegisterNumber = 7;
     const FRAME_POINTER: RegisterNumber = 6;
+    const LINK: Option<RegisterNumber> = None;
+    const THREAD_POINTER: RegisterNumber = 58;
+    const THREAD_VECTOR_OFFSET: u64 = 8;
+    const PRESERVED: &[RegisterNumber] = &[3, 6, 12, 13, 14, 15, 58];
     const ARGUMENTS: &[RegisterNumber] = &[5, 4, RDX, 2, 8, 9];
     const RESULT: RegisterNumber = RAX;
+    const RESULT_ADDRESS: Option<RegisterNumber> = None;
+    const SIGNATURE_MASK: Option<RegisterNumber> = None;
     #[rustfmt::skip]
     const GENERAL: &[(&str, RegisterNumber)] = &[
         ("rax", 0), ("rbx", 3), ("rcx", 2), ("rdx", 1), ("rsi", 4), ("rdi", 5), ("rbp", 6),
@@ -81,8 +88,16 @@ impl Cpu for X86_64 {
         })
     }
 
-    fn is_preserved(register: RegisterNumber) -> bool {
-        matches!(register, 3 | 6 | 12..=15 | 58)
+    fn is_trap(bytes: &[u8]) -> bool {
+        bytes.starts_with(Self::TRAP)
+    }
+
+    fn atomic_sequence(_: u64, _: &dyn Fn(u64) -> Option<u32>) -> Option<AtomicSequence> {
+        None
+    }
+
+    fn signal_frame(_: &dyn Fn() -> Option<u64>) -> Option<Vec<(RegisterNumber, u64)>> {
+        None
     }
 
     fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
@@ -115,10 +130,6 @@ impl Cpu for X86_64 {
         // The kernel's private ERESTART* codes.
         registers.word(offset_of!(General, orig_rax)) as i64 >= 0
             && (-516..=-512).contains(&(registers.word(offset_of!(General, rax)) as i64))
-    }
-
-    fn thread_vector_slot(registers: &Registers) -> u64 {
-        registers.word(offset_of!(General, fs_base)).wrapping_add(8)
     }
 
     fn return_address_depth() -> u64 {

@@ -33,9 +33,18 @@ impl Arguments<'_> {
                 bytes.resize(size, 0);
                 self.process.read_some(self.registers.stack_pointer() + offset, &mut bytes);
             }
+            ArgumentPlace::PointedAt => {
+                bytes.resize(size, 0);
+                self.process.read_some(self.word(), &mut bytes);
+            }
         }
         bytes.truncate(size);
         bytes
+    }
+
+    /// Where to put a large result. It must be asked for first.
+    pub fn result_address(&mut self) -> u64 {
+        Native::RESULT_ADDRESS.and_then(|it| self.registers.get(it)).unwrap_or_else(|| self.word())
     }
 
     pub fn word(&mut self) -> u64 {
@@ -63,7 +72,8 @@ impl Process {
     pub fn return_from_call(&mut self, tid: Tid, result: u64) -> Result<()> {
         let mut registers = self.registers(tid)?;
         let stack = registers.stack_pointer();
-        registers.set(Native::PC, self.read_word(stack)?);
+        let link = Native::LINK.and_then(|link| registers.get(link));
+        registers.set(Native::PC, link.map_or_else(|| self.read_word(stack), Ok)?);
         registers.set(Native::STACK_POINTER, stack + Native::return_address_depth());
         registers.set(Native::RESULT, result);
         self.set_registers(tid, registers)?;
@@ -85,6 +95,8 @@ impl Process {
     ) -> Result<()> {
         let held = self.registers(tid)?;
         let (mut registers, mut stack) = (held.clone(), held.stack_pointer() - RED_ZONE);
+        // On x86_64 it tells a variadic function how many vector registers hold arguments.
+        registers.set(Native::RESULT, 0);
         for (argument, &register) in arguments.into_iter().zip(Native::ARGUMENTS) {
             let word = match argument {
                 Argument::Word(word) => word,
@@ -96,11 +108,12 @@ impl Process {
             registers.set(register, word);
         }
         stack = (stack & !15) - Native::return_address_depth();
-        self.memory.write(stack, &back.to_ne_bytes())?;
+        match Native::LINK {
+            Some(link) => registers.set(link, back),
+            None => self.memory.write(stack, &back.to_ne_bytes())?,
+        }
         registers.set(Native::STACK_POINTER, stack);
         registers.set(Native::PC, function);
-        // It tells a variadic function how many vector registers hold arguments.
-        registers.set(Native::RESULT, 0);
         self.set_registers(tid, registers)?;
         self.threads.get_mut(&tid).ok_or(Error::NoThread(tid))?.errands.push(held);
         self.release(tid);

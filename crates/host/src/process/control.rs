@@ -81,12 +81,18 @@ impl Process {
         instruction.is_some_and(|instruction| instruction.flow == Flow::SystemCall)
     }
 
-    /// Runs one instruction, or only enters a system call, with any trap there lifted. All other
-    /// threads are stopped, so that none slips past it. Returns whether the thread came back.
+    /// Runs one instruction or atomic sequence, or only enters a system call, with any trap there
+    /// lifted. All other threads are stopped, so that none slips past it. Returns whether the
+    /// thread came back.
     fn step_alone(&mut self, tid: Tid, is_reported: bool) -> bool {
         self.stop_threads();
         let Ok(pc) = self.registers(tid).map(|registers| registers.pc()) else { return false };
-        let how = if self.is_at_system_call(tid) { Resume::ToSystemCall } else { Resume::Step };
+        let sequence = Native::atomic_sequence(pc, &|at| Some(self.read_word(at).ok()? as u32));
+        let how = match sequence {
+            Some(_) => Resume::Continue,
+            None if self.is_at_system_call(tid) => Resume::ToSystemCall,
+            None => Resume::Step,
+        };
         let Some(thread) = self.threads.get_mut(&tid) else { return false };
         // Signals that come now stay pending, whole and in order. One that is being delivered
         // would save our mask in its handler's frame.
@@ -97,6 +103,7 @@ impl Process {
         thread.step = Some(Step { how, is_reported, saved_mask });
         self.events
             .retain(|event| !matches!(event, Event::Breakpoint { tid: own, .. } if *own == tid));
+        let usual_traps = sequence.map(|sequence| self.memory.clear_way_through(&sequence));
         self.memory.lift(pc);
         let mut came_back = true;
         while came_back
@@ -106,6 +113,14 @@ impl Process {
             self.run(tid);
             came_back =
                 self.wait_until(|process| process.threads.get(&tid).is_none_or(|t| !t.is_running));
+        }
+        if let Some(traps) = usual_traps {
+            // It may be spinning on a lock whose owner is stopped.
+            self.stop_threads();
+            let unfinished = self.end_step(tid).filter(|step| step.is_reported);
+            self.events.extend(unfinished.map(|_| Event::Stepped { tid }));
+            self.memory.set_traps(&traps);
+            came_back = true;
         }
         self.memory.restore(pc);
         came_back && self.threads.contains_key(&tid)

@@ -98,7 +98,7 @@ impl Process {
             self.stop_threads();
         }
         let _ = self.memory.clean(child);
-        let _ = sys::detach(child);
+        let _ = sys::detach(child, 0);
         if shares_memory {
             self.vfork_parent = Some(parent);
             self.run(parent);
@@ -113,7 +113,7 @@ impl Process {
         }
     }
 
-    fn end_step(&mut self, tid: Tid) -> Option<Step> {
+    pub(super) fn end_step(&mut self, tid: Tid) -> Option<Step> {
         let step = self.threads.get_mut(&tid)?.step.take()?;
         if let Some(mask) = step.saved_mask {
             let _ = sys::set_signal_mask(tid, mask);
@@ -142,23 +142,25 @@ impl Process {
 
     /// Returns whether the SIGTRAP was of our making.
     fn absorb_trap(&mut self, tid: Tid) -> bool {
-        let (Ok(code), Ok(registers)) = (sys::signal_code(tid), self.registers(tid)) else {
+        let (Ok((code, sender)), Ok(registers)) = (sys::signal_origin(tid), self.registers(tid))
+        else {
             return true;
         };
-        let was_sent = code <= 0;
+        // On aarch64, a step over a system call ends as if process 0 had sent the signal.
+        let is_stepping = self.threads.get(&tid).is_some_and(|thread| thread.step.is_some());
+        let was_sent = code <= 0 && !(is_stepping && sender == 0);
         if was_sent {
             return false;
         }
-        let step = self.end_step(tid);
-        if let Some(step) = step.filter(|_| code != libc::SI_KERNEL) {
+        let is_steps_end = |step: &Step| code != Native::TRAP_CODE || step.how == Resume::Continue;
+        if let Some(step) = self.end_step(tid).filter(is_steps_end) {
             self.events.extend(step.is_reported.then_some(Event::Stepped { tid }));
             return true;
         }
         let address = registers.pc().wrapping_sub(Native::TRAP_ADVANCE);
-        let mut original = vec![0; Native::TRAP.len()];
-        let is_programs_own = self.read(address, &mut original).is_ok() && original == Native::TRAP;
         // With no trap there at all, ours was removed after it fired: the thread must still go back.
-        let is_ours = !is_programs_own && matches!(code, libc::SI_KERNEL | libc::TRAP_BRKPT);
+        let is_ours =
+            !self.has_own_trap(address) && matches!(code, libc::SI_KERNEL | libc::TRAP_BRKPT);
         if is_ours && self.set_register(tid, Native::PC, &address.to_ne_bytes()).is_ok() {
             self.events.push_back(Event::Breakpoint { tid, address });
         }
