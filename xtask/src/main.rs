@@ -1,6 +1,9 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod agents;
+mod board;
 mod demo;
+mod dist;
 mod programs;
 mod toolkit;
 mod trim_core;
@@ -27,6 +30,10 @@ enum Task {
         #[arg(long, default_value = programs::ARCHITECTURE)]
         arch: String,
     },
+    /// Build the archives of a release into target/dist, and the agents into target/agents
+    Dist,
+    /// Run clippy on the code that only aarch64 compiles
+    LintArm,
     /// Cut a GPU core dump down to the program's own module and memory, for the tests
     TrimCore { from: PathBuf, to: PathBuf },
 }
@@ -36,9 +43,12 @@ fn main() -> Result<()> {
         Task::Demo => demo::show(),
         Task::Test { filter } => {
             programs::build(&root().join("target/programs"), programs::ARCHITECTURE)?;
+            board::build()?;
             run(cargo().args(["test", "--workspace", "--locked"]).args(filter))
         }
         Task::Hardware { arch } => bundle(&arch),
+        Task::Dist => dist::pack(),
+        Task::LintArm => agents::lint_arm(),
         Task::TrimCore { from, to } => trim_core::trim(&from, &to),
     }
 }

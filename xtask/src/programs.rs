@@ -15,7 +15,7 @@ const RUNTIME: &str = "libcudart.so.13";
 #[rustfmt::skip]
 const ROUNDS: [&[(&str, &str)]; 2] = [
     &[
-        ("libblind.so", "gcc -O2 -shared -fPIC -s -fno-asynchronous-unwind-tables -fomit-frame-pointer blind_library.c -ldl"),
+        ("libblind.so", "gcc -O2 -shared -fPIC -s -fno-asynchronous-unwind-tables -fno-unwind-tables -fomit-frame-pointer blind_library.c -ldl"),
         ("liblinked.so", "g++ -g -shared -fPIC library.cpp"),
         ("libplugin.so", "g++ -g -gdwarf-4 -gz -shared -fPIC library.cpp"),
         ("libcublas.so", "gcc -shared -fPIC fake_blas.c"),
@@ -31,10 +31,13 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
         ("values", "g++ -g values.cpp"),
         ("values-static", "g++ -g -gdwarf-4 -static values.cpp"),
         ("values-bare", "g++ values.cpp"),
+        ("cpu", "g++ -g cpu.cpp"),
+        ("service", "g++ -g -pthread service.cpp"),
         ("scopes", "g++ -g scopes.cpp"),
         ("inlined", "g++ -g -O2 inlined.cpp"),
         ("host_bench", "g++ -g host_bench.cpp -ldl"),
         ("reciprocal", "nvcc -g -G reciprocal.cu"),
+        ("reciprocal-edited", "nvcc -g -G edited/reciprocal.cu -I."),
         ("reciprocal-ptx", "nvcc -g -G -arch=compute_75 reciprocal.cu"),
         ("reciprocal-shared", "nvcc -g -G -cudart none reciprocal.cu -l:libcudart.so.13 -Xlinker -rpath,$ORIGIN"),
         ("reciprocal-stripped", "nvcc -Xlinker -s reciprocal.cu"),
@@ -62,11 +65,25 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
     ],
 ];
 
+/// The emulator is slow, so it gets few of the CUDA programs.
+const CUDA_FOR_ARM: [&str; 6] =
+    ["reciprocal", "reciprocal-shared", "faults", "runtime-opt", "textures", "instructions"];
+
 /// Puts the programs, their sources and what a real GPU recorded into a folder.
 pub fn build(folder: &Path, architecture: &str) -> Result<()> {
+    build_for(folder, architecture, false)
+}
+
+pub fn build_for_arm(folder: &Path) -> Result<()> {
+    build_for(folder, ARCHITECTURE, true)
+}
+
+fn build_for(folder: &Path, architecture: &str, is_arm: bool) -> Result<()> {
     let toolkit = toolkit::install()?;
+    let libraries = if is_arm { toolkit::arm_libraries()? } else { toolkit.join("lib") };
     std::fs::create_dir_all(folder)?;
-    let mut inputs = format!("{ROUNDS:?} {architecture} {}", toolkit.display()).into_bytes();
+    let mut inputs =
+        format!("{ROUNDS:?} {CUDA_FOR_ARM:?} {architecture} {}", toolkit.display()).into_bytes();
     for source in ["programs", "programs/cores", "programs/recorded"] {
         let mut files: Vec<_> = std::fs::read_dir(root().join(source))?
             .map(|entry| Ok(entry?.path()))
@@ -82,19 +99,29 @@ pub fn build(folder: &Path, architecture: &str) -> Result<()> {
         return Ok(());
     }
     println!("Building the test programs...");
-    std::fs::copy(toolkit.join("lib").join(RUNTIME), folder.join(RUNTIME))?;
+    // For the benchmark of uploads. The new call moves all the code that follows it.
+    let edited = std::fs::read_to_string(folder.join("reciprocal.cu"))?.replacen(
+        "CHECK(cudaMalloc",
+        "printf(\"%d\\n\", size); CHECK(cudaMalloc",
+        1,
+    );
+    std::fs::create_dir_all(folder.join("edited"))?;
+    std::fs::write(folder.join("edited/reciprocal.cu"), edited)?;
+    std::fs::copy(libraries.join(RUNTIME), folder.join(RUNTIME))?;
     let compile = |(output, line): &(&str, &str)| {
         let (compiler, arguments) = line.split_once(' ').unwrap_or_default();
-        let mut command = Command::new(if compiler == "nvcc" {
-            toolkit.join("bin/nvcc")
-        } else {
-            compiler.into()
-        });
+        let mut command = match (compiler, is_arm) {
+            ("nvcc", true) if !CUDA_FOR_ARM.contains(output) => return Ok(()),
+            ("nvcc", _) => Command::new(toolkit.join("bin/nvcc")),
+            (_, true) => Command::new(format!("aarch64-linux-gnu-{compiler}")),
+            _ => Command::new(compiler),
+        };
         if compiler == "nvcc" {
-            command
-                .args(["-w", "-Xnvlink", "--suppress-stack-size-warning", "-L"])
-                .arg(toolkit.join("lib"));
+            command.args(["-w", "-Xnvlink", "--suppress-stack-size-warning", "-L"]).arg(&libraries);
             command.args((!arguments.contains("-arch")).then(|| format!("-arch={architecture}")));
+            command.args(is_arm.then_some("-ccbin=aarch64-linux-gnu-g++"));
+        } else if is_arm {
+            command.arg("-mbranch-protection=pac-ret");
         }
         run(command.args(arguments.split(' ')).args(["-o", output]).current_dir(folder))
     };

@@ -27,8 +27,8 @@ pub(super) struct Deployment {
     places: Places,
     /// What relative paths on the target start from.
     base: PathBuf,
-    /// The program, if it is ours to send.
-    program: Option<PathBuf>,
+    /// Those that were ours to send. The engine may have refused the last, and kept an earlier one.
+    programs: Vec<PathBuf>,
     sent: Option<Selection>,
     is_built: bool,
 }
@@ -73,7 +73,7 @@ impl Deployment {
             cpu,
             places,
             base,
-            program: None,
+            programs: Vec::new(),
             sent: None,
             is_built: false,
         };
@@ -130,7 +130,10 @@ impl Deployment {
             "{0} is built for {own}, and {name} is {cpu}. Cross-compile it, build it there with --sync and --build, or write {ON_TARGET}{0} for the file that is there.",
             path.display()
         );
-        self.program = Some(path.to_owned());
+        let root = &self.project.root;
+        self.programs
+            .retain(|old| old.is_file() && place(root, old).ok() != place(root, path).ok());
+        self.programs.push(path.to_owned());
         Ok(())
     }
 
@@ -156,7 +159,7 @@ impl Deployment {
             return Ok(());
         }
         let Project { root, syncs, uploads, .. } = &self.project;
-        let named = uploads.iter().chain(&self.program).cloned().chain(also.map(Path::to_owned));
+        let named = uploads.iter().chain(&self.programs).cloned().chain(also.map(Path::to_owned));
         let selection = Selection::of(root, *syncs, &Vec::from_iter(named))?;
         if self.sent.as_ref() != Some(&selection) && (*syncs || !selection.0.is_empty()) {
             self.is_built &=
@@ -175,7 +178,6 @@ impl Deployment {
     pub fn prepare(&mut self, mut request: Request) -> Result<Request> {
         match &mut request {
             Request::LoadProgram(path) => {
-                self.program = None;
                 if self.is_ours(path) {
                     self.choose_program(path)?;
                     self.refresh(None)?;

@@ -1,6 +1,11 @@
-//! `benchmark [RUNS]`: the real GPU beside cuda-gdb, and the virtual GPU beside native code.
+//! `benchmark [RUNS [PART]]`: the real GPU and a slow link beside the peers, and the virtual GPU
+//! beside native code.
 
 mod hardware;
+mod remote;
+#[allow(dead_code, reason = "the suite uses the rest")]
+#[path = "../../tests/suite/server.rs"]
+mod server;
 #[allow(dead_code, reason = "the suite uses the rest")]
 #[path = "../../tests/suite/session.rs"]
 mod session;
@@ -22,6 +27,15 @@ fn main() {
         .and_then(|runs| runs.parse().ok())
         .filter(|&runs| runs > 0)
         .unwrap_or(3);
-    hardware::measure(runs);
-    virtual_gpu::measure(runs);
+    let only = std::env::args().nth(2).filter(|part| !part.starts_with('-'));
+    let parts = [
+        ("hardware", hardware::measure as fn(usize)),
+        ("virtual", virtual_gpu::measure),
+        ("remote", remote::measure),
+    ];
+    for (_, measure) in
+        parts.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|it| it == name))
+    {
+        measure(runs);
+    }
 }

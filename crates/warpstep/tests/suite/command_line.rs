@@ -1,22 +1,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::process::Command;
 
 use crate::script::check;
-use crate::session::{PROMPT, Session, batch, programs, warpstep};
-
-fn on_terminal(arguments: &[&str], state: &std::path::Path) -> Session {
-    let terminal = nix::pty::openpty(None, None).unwrap();
-    let (own, side) = (warpstep(), || terminal.slave.try_clone().unwrap());
-    let mut command = Command::new("setsid");
-    command.arg("--ctty").arg(own.get_program()).args(arguments).current_dir(programs());
-    command.env("TERM", "xterm").env_remove("NO_COLOR").env("XDG_STATE_HOME", state);
-    let child = command.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
-    let master = std::fs::File::from(terminal.master);
-    let mut session = Session::new(child, master.try_clone().unwrap(), master, PROMPT);
-    session.answer();
-    session
-}
+use crate::session::{Session, batch, programs, warpstep};
 
 tests! {
     fn a_batch_goes_on_after_an_error() {
@@ -92,7 +78,8 @@ tests! {
 
     fn a_terminal_has_completion_colour_history_and_input() {
         let state = tempfile::tempdir().unwrap();
-        let mut session = on_terminal(&["--args", "flow", "input"], state.path());
+        let mut session = Session::on_terminal(warpstep().args(["--args", "flow", "input"]).env("XDG_STATE_HOME", state.path()));
+        session.answer();
         session.type_in("tbre\tfactori\t\r");
         session.wait_for("Temporary breakpoint 1 at");
         session.answer();

@@ -10,7 +10,7 @@ fn output(arguments: &str) -> String {
 }
 
 /// The files are a real GPU's output.
-fn matches_recording(output: &str, file: &str) {
+pub fn matches_recording(output: &str, file: &str) {
     let recorded = std::fs::read_to_string(programs().join(file)).unwrap();
     let wrong =
         Vec::from_iter(output.lines().zip(recorded.lines()).filter(|(own, real)| own != real));

@@ -1,4 +1,4 @@
-use crate::script::{check, start, start_with};
+use crate::script::{SITE, Site, check, start, start_with};
 
 tests! {
     fn breakpoints_can_be_managed() {
@@ -122,6 +122,17 @@ tests! {
         ");
     }
 
+    fn the_programs_own_trap_is_not_ours() {
+        check("--args cpu trap", "
+            > run
+            x86_64: Program received signal SIGILL, [..]
+            aarch64: Program received signal SIGTRAP, [..]
+            = @OWN_TRAP
+            > continue
+            Program terminated with signal [..]
+        ");
+    }
+
     fn children_run_free_of_breakpoints() {
         check("--args flow children", "
             > break factorial
@@ -193,7 +204,11 @@ tests! {
         session.play("> start");
         let thread = session.command("thread");
         let pid = thread.split(['(', ')', ' ']).nth(6).unwrap();
-        let answers = session.command(&format!("shell kill -9 {pid}")) + &session.command("continue");
+        let kill = format!("kill -9 {pid}");
+        let answers = match SITE.get() {
+            Site::Board => crate::board::shell(&kill),
+            _ => session.command(&format!("shell {kill}")),
+        } + &session.command("continue");
         assert!(answers.contains("Program terminated with signal SIGKILL"), "{}", session.log);
     }
 

@@ -63,8 +63,9 @@ tests! {
             > step 3
             > step
             calls () at flow.cpp:[..]
+            > delete
             > tbreak flow.cpp:@CALLS_PRINT
-            > continue
+            > run
             > step
             = @CALLS_END
         ");
@@ -157,10 +158,19 @@ tests! {
             > stepi
             0x[..] @CALLS_FIRST [..]
             > print (char *)$pc - (char *)$1
-            $2 = 5
+            x86_64: $2 = 5
+            aarch64: $2 = 4
             > stepi
             factorial (n=[..]
         ");
+    }
+
+    fn a_step_goes_over_a_system_call() {
+        let mut session = start_with("cpu", &[]);
+        session.play("> break getppid\n> run");
+        let steps = Vec::from_iter((0..12).map(|_| session.command("stepi")));
+        assert!(steps.iter().any(|answer| answer.contains("main (")), "{steps:?}");
+        assert!(!steps.concat().contains("SIGTRAP"), "{steps:?}");
     }
 
     fn other_threads_do_not_end_a_step() {

@@ -151,15 +151,26 @@ tests! {
     }
 
     fn returned_values() {
-        for (function, value) in [
-            ("makeMixed", "{ratio = 0.25, count = 3, mean = 8.5}"),
-            ("makeBig", "{items = {1, 2, 3, 4, 5}}"),
-            ("makeFloat", "2.75"),
-            ("twice(double)", "3"),
-            ("twice(int)", "2"),
-            ("makeOwner", "{id = 9}"),
+        let unknown = "<[..]is returned is not known>";
+        for (program, function, on_x86_64, on_aarch64) in [
+            ("values", "makeMixed", "{ratio = 0.25, count = 3, mean = 8.5}", None),
+            ("values", "makeBig", "{items = {1, 2, 3, 4, 5}}", Some(unknown)),
+            ("values", "makeFloat", "2.75", None),
+            ("values", "twice(double)", "3", None),
+            ("values", "twice(int)", "2", None),
+            ("values", "makeOwner", "{id = 9}", Some(unknown)),
+            ("cpu", "makeTriple", "{x = 1.5, y = 2.5, z = 3.5}", None),
+            ("cpu", "makePair", "{x = 0.5, y = 4}", None),
+            ("cpu", "makeLong", "2.25", None),
+            ("cpu", "makeVector", unknown, None),
         ] {
-            check("values", &format!("> break {function}\n> run\n> finish\nValue returned is $1 = {value}"));
+            check(program, &format!("
+                > break {function}
+                > run
+                > finish
+                x86_64: Value returned is $1 = {on_x86_64}
+                aarch64: Value returned is $1 = {}
+            ", on_aarch64.unwrap_or(on_x86_64)));
         }
     }
 

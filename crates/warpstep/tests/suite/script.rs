@@ -3,7 +3,7 @@
 //! - `> COMMAND` is typed. The lines under it must be among its answer's, in that order.
 //! - `[..]` matches any text, and `! TEXT` must be in no line of the answer.
 //! - `@NAME` is the number of the source line that ends in the comment `// NAME`.
-//! - A line that starts with `hardware:` or `virtual:` counts only on that GPU.
+//! - A line that starts with `hardware:`, `virtual:`, `x86_64:` or `aarch64:` counts only there.
 //! - `= @NAME` or `= 12` expects that source line to be shown.
 
 use std::cell::Cell;
@@ -17,6 +17,23 @@ use crate::session::{PROMPT, Session, programs, warpstep};
 thread_local! {
     /// The `--gpu` of the test that is running.
     pub static GPU: Cell<&'static str> = const { Cell::new("auto") };
+    pub static SITE: Cell<Site> = const { Cell::new(Site::Local) };
+}
+
+/// Where the engine is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Site {
+    Local,
+    /// In an agent on this machine.
+    Agent,
+    Board,
+}
+
+const LIBRARIES: [&str; 5] =
+    ["libblind.so", "liblinked.so", "libplugin.so", "libcuda.so.1", "libcudart.so.13"];
+
+fn cpu() -> &'static str {
+    if SITE.get() == Site::Board { "aarch64" } else { std::env::consts::ARCH }
 }
 
 /// Starts warpstep with these arguments, and plays the script.
@@ -29,11 +46,28 @@ pub fn start(arguments: &str) -> Session {
 }
 
 pub fn start_with(arguments: &str, environment: &[(&str, &str)]) -> Session {
-    let mut command = warpstep();
+    let mut command =
+        if SITE.get() == Site::Board { crate::board::warpstep_as("user", "") } else { warpstep() };
+    if SITE.get() != Site::Local {
+        let variables = environment.iter().map(|(name, value)| format!(" {name}={value}"));
+        command.args(["--via", &format!("env{}", String::from_iter(variables))]);
+        // The mock of the driver must not hide a real one.
+        let wanted = LIBRARIES
+            .iter()
+            .filter(|name| **name != "libcuda.so.1" || arguments.contains("driver_user"));
+        command.args(wanted.map(|name| format!("--upload={name}")));
+    }
+    if SITE.get() == Site::Agent {
+        command.env("XDG_CACHE_HOME", programs().join("cache"));
+    }
     command
         .args(["--gpu", GPU.get()])
         .args(arguments.split_whitespace())
         .envs(environment.iter().copied());
+    prompt_of(command)
+}
+
+pub fn prompt_of(command: std::process::Command) -> Session {
     let mut session = Session::over_pipes(command, PROMPT);
     session.answer();
     session
@@ -91,8 +125,8 @@ impl Session {
         let (script, mut answer, mut checked) = (with_line_numbers(script), None, 0);
         for line in script.lines().map(str::trim).filter(|line| !line.is_empty()) {
             let line = match line.split_once(": ") {
-                Some((gpu, rest)) if gpu == GPU.get() => rest,
-                Some(("hardware" | "virtual", _)) => continue,
+                Some((place, rest)) if place == GPU.get() || place == cpu() => rest,
+                Some(("hardware" | "virtual" | "x86_64" | "aarch64", _)) => continue,
                 _ => line,
             };
             if let Some(command) = line.strip_prefix("> ") {
@@ -106,7 +140,11 @@ impl Session {
     }
 
     pub fn interrupt(&self) {
-        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGINT).unwrap();
+        self.signal(Signal::SIGINT);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 }
 

@@ -35,6 +35,15 @@ pub fn batch(command: &mut Command) -> (Option<i32>, String, String) {
     (output.status.code(), text(&output.stdout), text(&output.stderr))
 }
 
+/// Waits for something that gives no sign when it happens.
+pub fn eventually(what: &str, is_so: impl Fn() -> bool) {
+    let deadline = std::time::Instant::now() + PATIENCE;
+    while !is_so() {
+        assert!(std::time::Instant::now() < deadline, "waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
 pub struct Session {
     pub child: Child,
     input: Box<dyn Write>,
@@ -58,6 +67,23 @@ impl Session {
             .unwrap();
         let input = child.stdin.take().unwrap();
         Self::new(child, input, reader, prompt)
+    }
+
+    /// Only the command's program, arguments, folder and variables are used.
+    pub fn on_terminal(own: &Command) -> Self {
+        let size = nix::pty::Winsize { ws_row: 24, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
+        let terminal = nix::pty::openpty(&size, None).unwrap();
+        let (mut command, side) = (Command::new("setsid"), || terminal.slave.try_clone().unwrap());
+        command.arg("--ctty").arg(own.get_program()).args(own.get_args());
+        command
+            .current_dir(own.get_current_dir().unwrap())
+            .env("TERM", "xterm")
+            .env_remove("NO_COLOR");
+        command.env("XDG_STATE_HOME", programs().join("state"));
+        command.envs(own.get_envs().map(|(name, value)| (name, value.unwrap())));
+        let child = command.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
+        let master = std::fs::File::from(terminal.master);
+        Self::new(child, master.try_clone().unwrap(), master, PROMPT)
     }
 
     pub fn new(
@@ -109,6 +135,10 @@ impl Session {
                 ),
             }
         }
+    }
+
+    pub fn close_input(&mut self) {
+        self.input = Box::new(std::io::sink());
     }
 
     pub fn answer(&mut self) -> String {
