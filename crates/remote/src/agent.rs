@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use protocol::Request;
 use transfer::Transfer;
 
 use crate::files::{forget_old, key, resolve};
@@ -36,6 +37,7 @@ struct Agent {
     /// The input of a `sudo` that is starting.
     sudo: Mutex<Option<File>>,
     interrupted: AtomicBool,
+    downloads: Mutex<downloads::Wanted>,
 }
 
 /// The folder that stands for the user's project.
@@ -59,6 +61,7 @@ pub fn serve(cache: &Path) -> Result<()> {
         client: Outbox::new(to),
         runner: OnceLock::new(),
         sudo: Mutex::default(),
+        downloads: Mutex::default(),
         interrupted: AtomicBool::new(false),
     });
     let ((jobs, queue), own, cache) = (channel(), agent.clone(), std::path::absolute(cache)?);
@@ -66,7 +69,7 @@ pub fn serve(cache: &Path) -> Result<()> {
     while let Ok(message) = wire::receive(&mut from) {
         match message {
             Up::Job(job) => {
-                if let Job::Offer { .. } | Job::Build(_) = job {
+                if let Job::Offer(_) | Job::Build(_) = job {
                     agent.interrupted.store(false, Ordering::SeqCst);
                 }
                 let _ = jobs.send(job);
@@ -80,6 +83,9 @@ pub fn serve(cache: &Path) -> Result<()> {
                 from.get_mut().seconds = if is { u64::MAX } else { SILENT_SECONDS }
             }
             message => {
+                if let Up::Request(Request::Launch(_) | Request::Attach(_)) = message {
+                    downloads::note_launch(&agent);
+                }
                 agent.interrupted.fetch_or(matches!(message, Up::Interrupt), Ordering::SeqCst);
                 agent.runner.get().inspect(|runner| runner.send(&message));
             }
@@ -112,9 +118,8 @@ impl Agent {
                 Job::Open { name, folder } => {
                     self.open(cache, &name, folder).map(|it| workspace = it)
                 }
-                Job::Offer { entries, prunes } => {
-                    Transfer::begin(self, &workspace, entries, prunes)
-                        .map(|it| transfer = Some(Ok(it)))
+                Job::Offer(offer) => {
+                    Transfer::begin(self, &workspace, offer).map(|it| transfer = it.map(Ok))
                 }
                 Job::Batch(..) | Job::EndFile(..) => {
                     if let Some(Ok(own)) = &mut transfer

@@ -58,7 +58,7 @@ pub fn connect(
     project: Project,
     observer: Arc<dyn Observer>,
 ) -> Result<Connection> {
-    let name = target.name();
+    let (name, downloads) = (target.name(), Downloads::new(&project)?);
     let login::Link { mut transport, from, to, cpu } =
         login::log_in(target, &observer).with_context(|| format!("Cannot start on {name}"))?;
     let line = Arc::new(Line {
@@ -73,7 +73,7 @@ pub fn connect(
     let mut receiving = Receiving {
         line: line.clone(),
         streams: streams.clone(),
-        downloads: Downloads::new(&project),
+        downloads,
         answers,
         inbox: inbox.clone(),
     };
@@ -135,7 +135,7 @@ impl Receiving {
                 Ok(Down::Ready) => {}
                 Ok(Down::Answer(answer)) => drop(self.answers.send(answer)),
                 Ok(Down::Notice(text)) => self.line.observer.notice(&text),
-                Ok(Down::Output(stream, bytes)) => self.streams.show(stream, &bytes),
+                Ok(Down::Output(stream, bytes)) => self.streams.show(stream, &bytes, &self.line),
                 Ok(Down::WantsInput(wants)) => self.streams.set_wanted(wants),
                 Ok(Down::InputTaken(count)) => self.streams.input_taken(count),
                 Ok(Down::Download(index, piece)) => {

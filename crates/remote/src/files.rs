@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// Starts the name of a file that is on its way.
+pub const PART_PREFIX: &str = ".warpstep-";
 const CACHE_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Changes whenever its file does, so that an unchanged one need not be read.
@@ -22,6 +24,10 @@ impl Stamp {
     pub fn of(file: &Metadata) -> Self {
         let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
         Self { size: file.size(), inode: file.ino(), times }
+    }
+
+    pub fn modified(&self) -> [i64; 2] {
+        [self.times[0], self.times[1]]
     }
 
     /// Of a link itself.

@@ -55,6 +55,8 @@ pub trait Observer: Send + Sync {
     fn progress(&self, doing: &str, bytes: u64, total: u64);
     fn end_progress(&self);
     fn notice(&self, text: &str);
+    /// The run goes on, but must not pass for a success.
+    fn failure(&self, text: &str);
     fn password(&self, prompt: &str) -> std::io::Result<String>;
 }
 

@@ -41,11 +41,8 @@ pub enum Job {
         #[serde(with = "raw_path::optional")]
         folder: Option<PathBuf>,
     },
-    /// Begins a transfer. With `prunes`, synced files that are no longer offered go.
-    Offer {
-        entries: Vec<Entry>,
-        prunes: bool,
-    },
+    /// Begins a transfer, unless nothing is lacking.
+    Offer(Offer),
     /// More of the entry with this index.
     Batch(usize, Batch),
     EndFile(usize, blake3::Hash),
@@ -53,6 +50,16 @@ pub enum Job {
     EndTransfer,
     Build(String),
     Start(Start),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Offer {
+    pub entries: Vec<Entry>,
+    pub empty_folders: Vec<OsString>,
+    /// Whether synced files that are no longer offered go.
+    pub syncs: bool,
+    /// Beneath these, any file of ours goes that is no longer offered.
+    pub named: Vec<OsString>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +73,7 @@ pub struct Entry {
     #[serde(with = "raw_path::optional")]
     pub link: Option<PathBuf>,
     pub is_synced: bool,
+    pub is_named: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -47,7 +47,7 @@ fn carry_out(Task { kind, place, gpu, command }: Task) -> Result<u8> {
     let mut plan = Plan::make(place, gpu, command)?;
     let (program, launch, gpu) = (plan.program.clone(), plan.launch.clone(), plan.gpu);
     let needed = program.clone().context("the launch names no `program`");
-    match kind {
+    let status = match kind {
         Kind::Debug { core, attach, scripts, batch, quiet } => {
             let project = plan.synced_folder();
             let options = console::Options {
@@ -71,5 +71,6 @@ fn carry_out(Task { kind, place, gpu, command }: Task) -> Result<u8> {
             let options = console::check::Options { program: needed?, launch, leak_check, json };
             console::check::run(plan.start(false)?, options)
         }
-    }
+    }?;
+    Ok(if status == 0 { plan.has_failed().into() } else { status })
 }

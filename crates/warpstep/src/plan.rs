@@ -19,6 +19,7 @@ pub struct Plan {
     pub program: Option<PathBuf>,
     pub launch: Launch,
     pub gpu: GpuMode,
+    terminal: Arc<Terminal>,
 }
 
 fn named_launch(config: Option<&mut Config>, name: &str) -> Result<(config::Launch, PathBuf)> {
@@ -47,6 +48,8 @@ impl Plan {
         let named = on.as_ref().zip(config.as_mut()).and_then(|(name, it)| it.targets.remove(name));
         let named =
             named.map_or(config::Target { host: on, ..Default::default() }, |it| it.into_inner());
+        // A target's folder stands for the whole project, wherever in it the user is.
+        let root = config.filter(|_| named.folder.is_some()).map_or(root, |config| config.root);
         let seconds = place.connect_timeout.or(named.connect_timeout.map(Into::into));
         let target = Target {
             host: named.host,
@@ -59,8 +62,12 @@ impl Plan {
             target.ssh.is_none() || target.host.is_some(),
             "--ssh needs a host, which --on names"
         );
-        let in_root =
-            |name: String| if name.starts_with(ON_TARGET) { name.into() } else { root.join(name) };
+        let is_built = place.build.is_some() || launch.build.is_some();
+        let in_root = |name: String| match name.strip_prefix(ON_TARGET) {
+            Some(path) if target.is_here() => path.into(),
+            None if is_built || root.join(&name).exists() => root.join(name),
+            _ => name.into(),
+        };
         let (program, arguments) = match command.split_first() {
             Some((program, arguments)) => (Some(program.into()), arguments.to_vec()),
             None => {
@@ -97,12 +104,17 @@ impl Plan {
             folder,
             ..Launch::default()
         };
-        Ok(Self { target, project, program, launch, gpu })
+        Ok(Self { target, project, program, launch, gpu, terminal: Arc::default() })
     }
 
     /// The folder whose sources the target compiles.
     pub fn synced_folder(&self) -> Option<PathBuf> {
         self.project.syncs.then(|| self.project.root.clone())
+    }
+
+    /// Whether output or a download has been lost.
+    pub fn has_failed(&self) -> bool {
+        self.terminal.has_failed.load(std::sync::atomic::Ordering::SeqCst)
     }
 
     /// Builds, and starts an engine wherever the program is to run.
@@ -122,6 +134,6 @@ impl Plan {
         if self.target.is_here() && !self.target.sudo {
             return engine::start().context("cannot start the engine");
         }
-        remote::connect(&self.target, project, Arc::new(Terminal::default()))
+        remote::connect(&self.target, project, self.terminal.clone())
     }
 }

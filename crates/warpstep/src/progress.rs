@@ -1,6 +1,7 @@
 //! Shows a connection's progress and notices on standard error.
 
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Terminal {
     /// With the time of the last line.
     transfer: Mutex<Option<(ProgressBar, Instant)>>,
+    pub has_failed: AtomicBool,
 }
 
 impl Terminal {
@@ -43,6 +45,11 @@ impl remote::Observer for Terminal {
 
     fn notice(&self, text: &str) {
         let _ = std::io::stderr().write_all(format!("warpstep: {text}\n").as_bytes());
+    }
+
+    fn failure(&self, text: &str) {
+        self.has_failed.store(true, Ordering::SeqCst);
+        self.notice(text);
     }
 
     fn password(&self, prompt: &str) -> std::io::Result<String> {

@@ -20,6 +20,9 @@ fn has_trap_pending(tid: Tid) -> bool {
 fn refusal(pid: Tid, error: &std::io::Error) -> Error {
     let cause = match status_field(pid, "TracerPid:").as_deref() {
         None => "there is no such process".to_owned(),
+        _ if status_field(pid, "State:").is_some_and(|state| state.starts_with('Z')) => {
+            "its first thread has ended".to_owned()
+        }
         Some("0") => format!(
             "{error}. It must be your own, with /proc/sys/kernel/yama/ptrace_scope at 0; or use --sudo"
         ),

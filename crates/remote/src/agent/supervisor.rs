@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+
 use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 
@@ -26,6 +26,7 @@ pub(super) fn start(agent: &Arc<Agent>, mut start: Start) -> Result<()> {
     let paths =
         Vec::from_iter(start.downloads.iter().map(|it| resolve(&start.folder, &home, it.as_ref())));
     start.downloads = paths.iter().map(Into::into).collect();
+    *lock(&agent.downloads) = paths.into_iter().map(|path| (path, None)).collect();
     start.environment.splice(..0, std::env::vars_os());
     start.environment.push(("PWD".into(), start.folder.clone().into()));
     start.sudo &= !nix::unistd::geteuid().is_root();
@@ -65,7 +66,7 @@ pub(super) fn start(agent: &Arc<Agent>, mut start: Start) -> Result<()> {
     }
     agent.runner.get_or_init(|| Outbox::new(to));
     let agent = agent.clone();
-    std::thread::spawn(move || relay(&agent, child, from, &paths));
+    std::thread::spawn(move || relay(&agent, child, from));
     Ok(())
 }
 
@@ -82,10 +83,10 @@ fn listen_to_sudo(agent: &Agent, errors: ChildStderr) -> String {
     String::from_utf8_lossy(&said).into_owned()
 }
 
-fn relay(agent: &Agent, mut child: Child, mut from: BufReader<ChildStdout>, wanted: &[PathBuf]) {
+fn relay(agent: &Agent, mut child: Child, mut from: BufReader<ChildStdout>) {
     while let Ok(message) = wire::receive(&mut from) {
         if let Down::Message(Message::Event(Event::Exited { .. })) = message {
-            downloads::send_all(agent, wanted);
+            downloads::send_all(agent);
         }
         agent.client.send(&message);
     }

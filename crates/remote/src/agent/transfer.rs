@@ -5,22 +5,26 @@ use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
 use super::manifest::{Manifest, Record};
 use super::{Agent, Workspace};
 use crate::delta::Signature;
-use crate::files::{Stamp, key, leads_down};
-use crate::messages::{Answer, Down, Entry, Job};
+use crate::files::{PART_PREFIX, Stamp, key, leads_down};
+use crate::messages::{Answer, Down, Entry, Job, Offer};
 
 pub(super) struct Transfer {
     folder: PathBuf,
     is_shared: bool,
     manifest: Manifest,
     entries: Vec<Entry>,
-    /// The hashes of the files that are to be replaced.
-    old: HashMap<usize, blake3::Hash>,
+    /// With the hashes of the files that they replace.
+    lacking: HashMap<usize, Option<blake3::Hash>>,
+    began: SystemTime,
+    /// When the lacking files were changed at the client, in order.
+    times: Vec<[i64; 2]>,
     current: Option<Arriving>,
 }
 
@@ -40,7 +44,8 @@ struct Paths {
 impl Paths {
     fn of(folder: &Path, entry: &Entry) -> Self {
         let whole = folder.join(&entry.path);
-        let beside = |kind| whole.with_file_name(format!(".warpstep-{}.{kind}", key(&entry.path)));
+        let beside =
+            |kind| whole.with_file_name(format!("{PART_PREFIX}{}.{kind}", key(&entry.path)));
         Self { part: beside("part"), kept: beside("kept"), whole }
     }
 
@@ -68,26 +73,43 @@ impl Paths {
 }
 
 impl Transfer {
-    /// Tells the client what is lacking.
-    pub fn begin(
-        agent: &Agent,
-        workspace: &Workspace,
-        entries: Vec<Entry>,
-        prunes: bool,
-    ) -> Result<Self> {
-        ensure!(entries.iter().all(|it| leads_down(&it.path)), "a path leads out of the workspace");
+    /// Tells the client what is lacking. `None` if nothing is.
+    pub fn begin(agent: &Agent, workspace: &Workspace, mut offer: Offer) -> Result<Option<Self>> {
+        let mut paths = offer
+            .entries
+            .iter()
+            .map(|it| &*it.path)
+            .chain(offer.empty_folders.iter().map(Path::new));
+        ensure!(paths.all(leads_down), "a path leads out of the workspace");
         let manifest = Manifest::open(&workspace.manifest, &|| agent.goes_on())
             .with_context(|| format!("cannot write {}", workspace.manifest.display()))?;
-        let (folder, is_shared) = (workspace.folder.clone(), workspace.is_shared);
-        let mut own =
-            Self { folder, is_shared, manifest, entries, old: HashMap::new(), current: None };
-        if prunes {
-            own.prune();
+        let mut own = Self {
+            folder: workspace.folder.clone(),
+            is_shared: workspace.is_shared,
+            manifest,
+            entries: std::mem::take(&mut offer.entries),
+            lacking: HashMap::new(),
+            current: None,
+            began: SystemTime::now(),
+            times: Vec::new(),
+        };
+        own.prune(&offer);
+        for folder in offer.empty_folders.iter().map(|it| own.folder.join(it)) {
+            fs::create_dir_all(&folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
         }
         for index in 0..own.entries.len() {
             own.compare(agent, index).with_context(|| own.refusal(index))?;
         }
-        Ok(own)
+        own.times = own.lacking.keys().map(|&index| own.entries[index].stamp.modified()).collect();
+        own.times.sort_unstable();
+        Ok((!own.lacking.is_empty()).then_some(own))
+    }
+
+    /// For `make`, a file is newer than all that was here, and those that come keep their order.
+    fn time_for(&self, entry: &Entry) -> SystemTime {
+        let older = self.times.partition_point(|time| *time < entry.stamp.modified());
+        self.began + Duration::from_nanos(older as u64)
     }
 
     fn refusal(&self, index: usize) -> String {
@@ -100,10 +122,18 @@ impl Transfer {
         (Stamp::at(&self.folder.join(path)) == Some(record.stamp)).then_some(record)
     }
 
-    fn prune(&self) {
-        let offered = BTreeSet::from_iter(self.entries.iter().map(|entry| &entry.path));
-        for path in self.manifest.records.keys().filter(|path| !offered.contains(path)) {
-            if self.intact(path).is_some_and(|record| record.is_ours && record.entry.is_synced) {
+    fn prune(&self, offer: &Offer) {
+        let offered = BTreeSet::from_iter(self.entries.iter().map(|entry| &*entry.path));
+        let folders = BTreeSet::from_iter(offered.iter().flat_map(|path| path.ancestors()));
+        let named = BTreeSet::from_iter(offer.named.iter().map(Path::new));
+        let is_due = |entry: &Entry| {
+            offer.syncs && entry.is_synced
+                || entry.path.ancestors().any(|it| named.contains(it))
+                // A link there would lead the new files astray.
+                || folders.contains(&*entry.path)
+        };
+        for path in self.manifest.records.keys().filter(|path| !offered.contains(path.as_path())) {
+            if self.intact(path).is_some_and(|record| record.is_ours && is_due(&record.entry)) {
                 let _ = fs::remove_file(self.folder.join(path));
                 let mut folders = path.ancestors().skip(1).filter(|it| it.parent().is_some());
                 let _ = folders.try_for_each(|folder| fs::remove_dir(self.folder.join(folder)));
@@ -117,6 +147,17 @@ impl Transfer {
             return Ok(());
         }
         let paths = Paths::of(&self.folder, entry);
+        // The build there may have made it afresh, and ours is then the stale one.
+        let is_as_sent =
+            self.manifest.records.get(&entry.path).is_some_and(|it| it.entry == *entry);
+        if is_as_sent && !entry.is_named && paths.whole.is_file() {
+            let text = format!(
+                "{} has changed on the target and not here, and is left as it is.",
+                entry.path.display()
+            );
+            agent.client.send(&Down::Notice(text));
+            return Ok(());
+        }
         fs::create_dir_all(paths.whole.parent().unwrap_or(&self.folder))?;
         paths.keep_the_longer_part();
         if let Some(target) = &entry.link {
@@ -125,7 +166,7 @@ impl Transfer {
             return self.install(agent, index, is_same);
         }
         let signature = Signature::of(&paths.sources(), entry.stamp.size, &|| agent.goes_on())?;
-        self.old.extend(signature.old.map(|hash| (index, hash)));
+        self.lacking.insert(index, signature.old);
         agent.answer(Answer::Lacks(index, signature));
         Ok(())
     }
@@ -163,8 +204,9 @@ impl Transfer {
                     "it was changed there meanwhile; try again"
                 );
                 arriving.file.set_permissions(Permissions::from_mode(self.entries[index].mode))?;
+                arriving.file.set_modified(self.time_for(&self.entries[index]))?;
                 drop(arriving);
-                self.install(agent, index, self.old.get(&index) == Some(&hash))?;
+                self.install(agent, index, self.lacking.get(&index) == Some(&Some(hash)))?;
             }
             _ => {}
         }

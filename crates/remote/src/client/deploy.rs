@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use protocol::{BreakpointPlace, Request};
+use protocol::{BreakpointPlace, Launch, Request};
 
 use super::jobs::Jobs;
 use super::selection::{Selection, place, within};
@@ -17,6 +17,7 @@ use crate::messages::{Answer, Job, Places, Start, Up};
 use crate::{ON_TARGET, Project, Target};
 
 const PASSED_VARIABLES: [&str; 3] = ["TERM", "WARPSTEP_DEBUGGER_API", "WARPSTEP_LOG"];
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const ELF_MACHINES: [(u8, &str); 2] = [(62, "x86_64"), (183, "aarch64")];
 
 pub(super) struct Deployment {
@@ -82,7 +83,7 @@ impl Deployment {
         if let Some(program) = program.filter(|_| is_ours) {
             own.choose_program(&program)?;
         }
-        own.refresh(None)?;
+        own.refresh()?;
         let uses_workspace = has_folder || is_ours || !own.project.uploads.is_empty();
         let mut folder =
             if uses_workspace { own.places.workspace.clone() } else { own.base.clone() };
@@ -119,8 +120,16 @@ impl Deployment {
         !self.is_here && self.built_place(path).is_none() && path.is_file()
     }
 
+    /// Where the target builds a file. A bare name that is not here may be a command on PATH.
     fn built_place(&self, path: &Path) -> Option<PathBuf> {
-        within(&self.project.root, path).filter(|_| self.project.build.is_some())
+        let bytes = path.as_os_str().as_bytes();
+        let is_path =
+            !bytes.starts_with(ON_TARGET.as_bytes()) && (bytes.contains(&b'/') || path.exists());
+        within(&self.project.root, path).filter(|_| is_path && self.project.build.is_some())
+    }
+
+    fn sent_path(&self, path: &Path) -> Result<PathBuf> {
+        Ok(self.places.workspace.join(place(&self.project.root, path)?))
     }
 
     fn choose_program(&mut self, path: &Path) -> Result<()> {
@@ -137,72 +146,92 @@ impl Deployment {
         Ok(())
     }
 
+    /// For a file that is not ours to send.
     fn on_target(&self, path: &Path) -> Result<PathBuf> {
         let explicit = path.as_os_str().as_bytes().strip_prefix(ON_TARGET.as_bytes());
         let path = match (explicit, self.built_place(path)) {
             (Some(rest), _) => Path::new(OsStr::from_bytes(rest)),
             (None, Some(place)) => return Ok(self.places.workspace.join(place)),
-            _ if self.is_ours(path) => {
-                return Ok(self.places.workspace.join(place(&self.project.root, path)?));
-            }
             _ if self.is_here && path.exists() => return Ok(std::path::absolute(path)?),
-            _ => path,
+            _ => {
+                let there =
+                    within(&self.project.root, path).map(|it| self.places.workspace.join(it));
+                let copy = there.and_then(|there| upload::copy_path(&self.jobs.name, &there));
+                ensure!(
+                    !copy.is_some_and(|copy| copy.exists()),
+                    "{0} is no longer here. For the target's, which may be old, write {ON_TARGET}{0}.",
+                    path.display()
+                );
+                path
+            }
         };
         // The engine looks for a bare name on PATH.
         let is_bare = !path.as_os_str().as_bytes().contains(&b'/');
         Ok(if is_bare { path.to_owned() } else { resolve(&self.base, &self.places.home, path) })
     }
 
-    /// It costs no round trip if nothing here has changed.
-    fn refresh(&mut self, also: Option<&Path>) -> Result<()> {
+    /// It costs no round trip, and returns false, if nothing here has changed.
+    fn refresh(&mut self) -> Result<bool> {
         if self.is_here {
-            return Ok(());
+            return Ok(false);
         }
-        let Project { root, syncs, uploads, .. } = &self.project;
-        let named = uploads.iter().chain(&self.programs).cloned().chain(also.map(Path::to_owned));
-        let selection = Selection::of(root, *syncs, &Vec::from_iter(named))?;
-        if self.sent.as_ref() != Some(&selection) && (*syncs || !selection.0.is_empty()) {
+        let Project { root, syncs, uploads, program, .. } = &self.project;
+        let mut selection = Selection::of(root, *syncs, &[&uploads[..], &self.programs].concat())?;
+        // One that was built here would look newer than its sources there.
+        program.as_ref().and_then(|it| self.built_place(it)).map(|it| selection.files.remove(&it));
+        let has_changed = self.sent.as_ref() != Some(&selection) && !selection.is_empty();
+        if has_changed {
             self.is_built &=
                 self.sent.take().is_some_and(|sent| sent.synced().eq(selection.synced()));
-            upload::run(&self.jobs, &selection, &self.places.workspace, *syncs)?;
+            upload::run(&self.jobs, &selection, &self.places.workspace)?;
         }
-        self.sent = Some(selection);
+        let sent = self.sent.insert(selection);
         if let Some(command) = self.project.build.as_ref().filter(|_| !self.is_built) {
-            build::run(&self.jobs, command, &self.places.workspace, root)?;
+            build::run(&self.jobs, command, &self.places.workspace, root, sent)?;
         }
         self.is_built = true;
+        Ok(has_changed)
+    }
+
+    fn send_only(&self, paths: &[PathBuf]) -> Result<()> {
+        upload::run(
+            &self.jobs,
+            &Selection::of(&self.project.root, false, paths)?,
+            &self.places.workspace,
+        )
+    }
+
+    fn prepare_launch(&mut self, launch: &mut Launch) -> Result<()> {
+        // Another session may have put its own program in the same place.
+        if !self.refresh()? && !self.programs.is_empty() {
+            self.send_only(&self.programs)?;
+        }
+        let folders = self.sent.iter().flat_map(Selection::library_folders);
+        let mut folders =
+            Vec::from_iter(folders.map(|it| self.places.workspace.join(it).into_os_string()));
+        if !folders.is_empty() {
+            let users = launch.environment.iter().rfind(|(name, _)| name == LIBRARY_PATH);
+            let rest = users.map_or(&self.places.library_path, |(_, value)| value);
+            folders.extend(rest.clone().filter(|it| !it.is_empty()));
+            launch.environment.push((LIBRARY_PATH.into(), Some(folders.join(":".as_ref()))));
+        }
         Ok(())
     }
 
     /// Sends the files that a request needs.
     pub fn prepare(&mut self, mut request: Request) -> Result<Request> {
         match &mut request {
-            Request::LoadProgram(path) => {
-                if self.is_ours(path) {
-                    self.choose_program(path)?;
-                    self.refresh(None)?;
-                }
-                *path = self.on_target(path)?;
+            Request::LoadProgram(path) if self.is_ours(path) => {
+                self.choose_program(path)?;
+                self.refresh()?;
+                *path = self.sent_path(path)?;
             }
-            Request::LoadCore(path) => {
-                if self.is_ours(path) {
-                    self.refresh(Some(path))?;
-                }
-                *path = self.on_target(path)?;
+            Request::LoadCore(path) if !self.is_here && path.is_file() => {
+                self.send_only(std::slice::from_ref(path))?;
+                *path = self.sent_path(path)?;
             }
-            Request::Launch(launch) => {
-                self.refresh(None)?;
-                let folders = self.sent.iter().flat_map(Selection::library_folders);
-                let mut folders = Vec::from_iter(
-                    folders.map(|it| self.places.workspace.join(it).into_os_string()),
-                );
-                if !folders.is_empty() {
-                    folders.extend(self.places.library_path.clone().filter(|it| !it.is_empty()));
-                    launch
-                        .environment
-                        .insert(0, ("LD_LIBRARY_PATH".into(), Some(folders.join(":".as_ref()))));
-                }
-            }
+            Request::LoadProgram(path) | Request::LoadCore(path) => *path = self.on_target(path)?,
+            Request::Launch(launch) => self.prepare_launch(launch)?,
             Request::AddBreakpoint { place, .. } | Request::Locate(place) => {
                 // The target's compiler knew the file by another path, which ends the same.
                 if let BreakpointPlace::Line { file: Some(file), .. }

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
-use crate::files::leads_down;
+use crate::files::{PART_PREFIX, key, leads_down};
 use crate::messages::Download;
 use crate::{Observer, Project};
 
@@ -20,17 +20,25 @@ pub(super) struct Downloads {
 }
 
 impl Downloads {
-    pub fn new(project: &Project) -> Self {
+    pub fn new(project: &Project) -> Result<Self> {
         let destination = |path: &PathBuf| {
-            let path = path.strip_prefix(".").unwrap_or(path);
-            let keeps_place = leads_down(path) && !path.starts_with("~");
-            project.root.join(if keeps_place {
-                path
-            } else {
-                path.file_name().unwrap_or_default().as_ref()
-            })
+            let there = project.working_folder.clone().unwrap_or_default().join(path);
+            let inside = |path: &Path| {
+                let path = path.strip_prefix(".").unwrap_or(path);
+                (leads_down(path) && !path.starts_with("~")).then(|| path.to_owned())
+            };
+            let place = inside(path).map(|own| inside(&there).unwrap_or(own));
+            project.root.join(place.unwrap_or(path.file_name().unwrap_or_default().into()))
         };
-        Self { destinations: project.downloads.iter().map(destination).collect(), current: None }
+        let destinations = Vec::from_iter(project.downloads.iter().map(destination));
+        for (index, path) in destinations.iter().enumerate() {
+            ensure!(
+                !destinations[..index].contains(path),
+                "Two downloads would be saved as {}.",
+                path.display()
+            );
+        }
+        Ok(Self { destinations, current: None })
     }
 
     pub fn take(&mut self, index: usize, piece: Download, observer: &dyn Observer) {
@@ -38,7 +46,7 @@ impl Downloads {
         if let Err(error) = self.save(&path, piece, observer) {
             self.current = None;
             observer.end_progress();
-            observer.notice(&format!("Cannot download {}: {error:#}.", path.display()));
+            observer.failure(&format!("Cannot download {}: {error:#}.", path.display()));
         }
     }
 
@@ -48,7 +56,12 @@ impl Downloads {
             (Download::Begin { size }, current) => {
                 let folder = path.parent().context("it has no folder")?;
                 std::fs::create_dir_all(folder)?;
+                // Always the same, so that what a killed client leaves does not pile up.
+                let name = format!("{PART_PREFIX}{}", key(path));
+                let _ = std::fs::remove_file(folder.join(&name));
                 let file = tempfile::Builder::new()
+                    .prefix(&name)
+                    .rand_bytes(0)
                     .permissions(Permissions::from_mode(0o666))
                     .tempfile_in(folder)?;
                 *current = Some((file, 0, size));

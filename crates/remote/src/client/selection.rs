@@ -1,20 +1,25 @@
 //! Which files go to the target, and where they lie there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ignore::WalkBuilder;
 
-use crate::files::{Stamp, leads_down};
-use crate::messages::Entry;
+use crate::files::{PART_PREFIX, Stamp, leads_down};
+use crate::messages::{Entry, Offer};
 
 const MAX_FILES: usize = 200_000;
 
-/// Each file here with its entry, by its place in the workspace.
 #[derive(Default, PartialEq, Eq)]
-pub(super) struct Selection(pub BTreeMap<PathBuf, (PathBuf, Entry)>);
+pub(super) struct Selection {
+    /// Each file here with its entry, by its place in the workspace.
+    pub files: BTreeMap<PathBuf, (PathBuf, Entry)>,
+    empty_folders: Vec<PathBuf>,
+    named: Vec<PathBuf>,
+    syncs: bool,
+}
 
 /// `None` if it lies outside the project.
 pub(super) fn within(root: &Path, path: &Path) -> Option<PathBuf> {
@@ -33,13 +38,16 @@ pub(super) fn place(root: &Path, path: &Path) -> Result<PathBuf> {
 
 impl Selection {
     pub fn of(root: &Path, syncs: bool, named: &[PathBuf]) -> Result<Self> {
-        let mut own = Self::default();
+        let mut own = Self { syncs, ..Self::default() };
         if syncs {
             let mut walk = WalkBuilder::new(root);
-            walk.hidden(false)
-                .ignore(false)
-                .require_git(false)
-                .filter_entry(|it| it.file_name() != ".git");
+            // Outside a repository, only the project's own `.gitignore` files count.
+            let is_in_git = root.ancestors().any(|folder| folder.join(".git").exists());
+            walk.hidden(false).ignore(false).require_git(is_in_git).parents(is_in_git);
+            walk.filter_entry(|it| {
+                it.file_name() != ".git"
+                    && !it.file_name().to_string_lossy().starts_with(PART_PREFIX)
+            });
             own.add(root, Path::new(""), &walk, true).context("Cannot sync")?;
         }
         for path in named {
@@ -48,6 +56,7 @@ impl Selection {
             let mut add = || {
                 let kind = path.metadata()?.file_type();
                 ensure!(kind.is_file() || kind.is_dir(), "it is neither a file nor a folder");
+                own.named.push(place(root, path)?);
                 own.add(path, &place(root, path)?, &walk, false)
             };
             add().with_context(|| format!("Cannot send {}", path.display()))?;
@@ -59,21 +68,26 @@ impl Selection {
         for found in walk.build() {
             let file = found?.into_path();
             let about = if is_synced { file.symlink_metadata() } else { file.metadata() }?;
+            let path =
+                PathBuf::from_iter(place.components().chain(file.strip_prefix(top)?.components()));
+            if about.is_dir() && file.read_dir()?.next().is_none() {
+                self.empty_folders.push(path.clone());
+            }
             if !about.is_file() && !about.is_symlink() {
                 continue;
             }
-            let path =
-                PathBuf::from_iter(place.components().chain(file.strip_prefix(top)?.components()));
             // A named file may lie behind a synced link to a folder.
-            path.ancestors().skip(1).for_each(|folder| drop(self.0.remove(folder)));
+            path.ancestors().skip(1).for_each(|folder| drop(self.files.remove(folder)));
             let entry = Entry {
                 path: path.clone(),
                 stamp: Stamp::of(&about),
                 mode: about.permissions().mode() & 0o777,
+                is_named: !is_synced,
                 link: about.is_symlink().then(|| file.read_link()).transpose()?,
-                is_synced: is_synced || self.0.get(&path).is_some_and(|(_, entry)| entry.is_synced),
+                is_synced: is_synced
+                    || self.files.get(&path).is_some_and(|(_, entry)| entry.is_synced),
             };
-            if let Some((other, _)) = self.0.insert(path.clone(), (file.clone(), entry)) {
+            if let Some((other, _)) = self.files.insert(path.clone(), (file.clone(), entry)) {
                 ensure!(
                     other.canonicalize()? == file.canonicalize()?,
                     "{} is sent as {} already",
@@ -81,24 +95,37 @@ impl Selection {
                     path.display()
                 );
             }
-            ensure!(self.0.len() <= MAX_FILES, "there are more than {MAX_FILES} files");
+            ensure!(self.files.len() <= MAX_FILES, "there are more than {MAX_FILES} files");
         }
         Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.syncs && self.named.is_empty()
+    }
+
+    pub fn offer(&self) -> Offer {
+        let names = |paths: &[PathBuf]| paths.iter().map(Into::into).collect();
+        Offer {
+            entries: self.files.values().map(|(_, entry)| entry.clone()).collect(),
+            empty_folders: names(&self.empty_folders),
+            syncs: self.syncs,
+            named: names(&self.named),
+        }
     }
 
     /// The folders that hold shared libraries which the user has named.
     pub fn library_folders(&self) -> Vec<&Path> {
         let is_library = |entry: &&Entry| {
             let name = entry.path.file_name().unwrap_or_default().to_string_lossy();
-            !entry.is_synced && (name.ends_with(".so") || name.contains(".so."))
+            entry.is_named && (name.ends_with(".so") || name.contains(".so."))
         };
-        let libraries = self.0.values().map(|(_, entry)| entry).filter(is_library);
-        let folders =
-            std::collections::BTreeSet::from_iter(libraries.filter_map(|it| it.path.parent()));
+        let libraries = self.files.values().map(|(_, entry)| entry).filter(is_library);
+        let folders = BTreeSet::from_iter(libraries.filter_map(|it| it.path.parent()));
         folders.into_iter().collect()
     }
 
     pub fn synced(&self) -> impl Iterator<Item = &Entry> {
-        self.0.values().map(|(_, entry)| entry).filter(|entry| entry.is_synced)
+        self.files.values().map(|(_, entry)| entry).filter(|entry| entry.is_synced)
     }
 }

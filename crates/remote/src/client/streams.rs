@@ -1,16 +1,20 @@
 //! Joins the program's input and output to our own.
 
-use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::io::{IsTerminal, stderr, stdin, stdout};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
+use super::Line;
 use crate::lock;
 use crate::messages::{STREAM_WINDOW, Sink, Stream, Up};
 use crate::wire::{Outbox, is_readable};
+
+const STALL_MILLISECONDS: u16 = 400;
 
 #[derive(Default)]
 struct Input {
@@ -26,11 +30,18 @@ pub(super) struct Streams {
     input: Arc<(Mutex<Input>, Condvar)>,
     /// Output that the runner has not yet been told we took.
     shown: Arc<AtomicUsize>,
+    has_stalled: Arc<AtomicBool>,
 }
 
 impl Streams {
     pub fn start(outbox: Outbox, shares_input: bool) -> Self {
-        let own = Self { outbox, shares_input, input: Arc::default(), shown: Arc::default() };
+        let own = Self {
+            outbox,
+            shares_input,
+            input: Arc::default(),
+            shown: Arc::default(),
+            has_stalled: Arc::default(),
+        };
         let reader = own.clone();
         std::thread::spawn(move || reader.pass_input());
         own
@@ -52,13 +63,37 @@ impl Streams {
         (sink(stdout().as_fd()), are_apart.then(|| sink(stderr().as_fd())))
     }
 
-    pub fn show(&self, stream: Stream, bytes: &[u8]) {
+    /// A reader that has stalled must not hold up the stop that follows an interrupt.
+    fn write(&self, to: BorrowedFd<'_>, mut bytes: &[u8], line: &Line) -> nix::Result<()> {
+        while !bytes.is_empty() {
+            let is_interrupted = || line.interrupted.load(Ordering::SeqCst);
+            let has_stalled = self.has_stalled.load(Ordering::SeqCst) && is_interrupted();
+            let patience = if has_stalled { 0 } else { STALL_MILLISECONDS };
+            let ready = poll(&mut [PollFd::new(to, PollFlags::POLLOUT)], patience);
+            self.has_stalled.store(ready == Ok(0), Ordering::SeqCst);
+            match ready {
+                Ok(0) if is_interrupted() => break,
+                Ok(0) | Err(Errno::EINTR) => {}
+                _ => match nix::unistd::write(to, &bytes[..bytes.len().min(nix::libc::PIPE_BUF)]) {
+                    Err(Errno::EAGAIN | Errno::EINTR) => {}
+                    written => bytes = &bytes[written?..],
+                },
+            }
+        }
+        Ok(())
+    }
+
+    pub fn show(&self, stream: Stream, bytes: &[u8], line: &Line) {
         let written = match stream {
-            Stream::Output => stdout().write_all(bytes).and_then(|()| stdout().flush()),
-            Stream::Errors => stderr().write_all(bytes),
+            Stream::Output => self.write(stdout().as_fd(), bytes, line),
+            Stream::Errors => self.write(stderr().as_fd(), bytes, line),
         };
-        if written.is_err() {
+        if let Err(error) = written {
             self.outbox.send(&Up::OutputClosed(stream));
+            if error != Errno::EPIPE {
+                line.observer
+                    .failure(&format!("Cannot write the program's output: {}.", error.desc()));
+            }
         }
         if self.shown.fetch_add(bytes.len(), Ordering::SeqCst) + bytes.len() >= STREAM_WINDOW / 4 {
             self.outbox.send(&Up::OutputTaken(self.shown.swap(0, Ordering::SeqCst)));

@@ -29,12 +29,17 @@ struct Upload<'a> {
     total: u64,
 }
 
-pub(super) fn run(
-    jobs: &Jobs,
-    selection: &Selection,
-    workspace: &Path,
-    prunes: bool,
-) -> Result<()> {
+pub(super) fn run(jobs: &Jobs, selection: &Selection, workspace: &Path) -> Result<()> {
+    let (files, mut lacking) = (Vec::from_iter(selection.files.values()), Vec::new());
+    let offered = jobs.finish(Job::Offer(selection.offer()), |answer| {
+        if let Answer::Lacks(index, signature) = answer {
+            lacking.extend(files.get(index).map(|&file| (index, file, signature)));
+        }
+        Ok(())
+    });
+    if offered.is_err() || lacking.is_empty() {
+        return jobs.check_interrupt().and(offered);
+    }
     let mut upload = Upload {
         jobs,
         workspace,
@@ -43,21 +48,21 @@ pub(super) fn run(
         arrived: 0,
         total: 0,
     };
-    let sent = upload.send_all(&Vec::from_iter(selection.0.values()), prunes);
+    let sent = upload.send_all(lacking);
     let ended = jobs.finish(Job::EndTransfer, |_| Ok(()));
     jobs.line.observer.end_progress();
     jobs.check_interrupt().and(ended).and(sent)
 }
 
+/// Where we keep the last version that was sent of a program, given its path on a target.
+pub(super) fn copy_path(target: &str, path: &Path) -> Option<PathBuf> {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
+    Some(cache.join("warpstep/sent").join(key(&path.join(key(target.as_ref())))))
+}
+
 impl Upload<'_> {
-    fn send_all(&mut self, files: &[&(PathBuf, Entry)], prunes: bool) -> Result<()> {
-        let (entries, mut lacking) = (files.iter().map(|it| it.1.clone()).collect(), Vec::new());
-        self.jobs.finish(Job::Offer { entries, prunes }, |answer| {
-            if let Answer::Lacks(index, signature) = answer {
-                lacking.extend(files.get(index).map(|file| (index, file, signature)));
-            }
-            Ok(())
-        })?;
+    fn send_all(&mut self, lacking: Vec<(usize, &(PathBuf, Entry), Signature)>) -> Result<()> {
         self.total = lacking.iter().map(|(_, (_, entry), _)| entry.stamp.size).sum();
         self.doing = match &lacking[..] {
             [(_, (_, entry), _)] => format!("Sending {}", entry.path.display()),
@@ -82,7 +87,8 @@ impl Upload<'_> {
     ) -> Result<()> {
         let is_worth_a_copy =
             entry.mode & 0o100 != 0 && (4096..=MAX_COPY_BYTES).contains(&entry.stamp.size);
-        let copy = is_worth_a_copy.then(|| self.copy_path(entry)).flatten();
+        let copy = copy_path(&self.jobs.name, &self.workspace.join(&entry.path))
+            .filter(|_| is_worth_a_copy);
         let hash_of =
             |file: &File| Some(blake3::Hasher::new().update_reader(file).ok()?.finalize());
         let old = copy.as_ref().and_then(|copy| File::open(copy).ok());
@@ -103,14 +109,6 @@ impl Upload<'_> {
             }
         }
         Ok(())
-    }
-
-    fn copy_path(&self, entry: &Entry) -> Option<PathBuf> {
-        let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
-        let mut name = self.workspace.join(&entry.path);
-        name.push(Path::new(&self.jobs.name).file_name()?);
-        Some(cache.join("warpstep/sent").join(key(&name)))
     }
 
     fn send_batch(&mut self, index: usize, batch: Batch) -> Result<()> {

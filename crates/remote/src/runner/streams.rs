@@ -23,6 +23,9 @@ use crate::messages::{Down, STREAM_WINDOW, Sink, Start, Stream};
 use crate::wire::Outbox;
 
 const END_OF_FILE: u8 = 4;
+const LITERAL_NEXT: u8 = 22;
+/// A terminal drops what a line has past 4095.
+const LINE_BYTES: usize = 4000;
 const PIECE_BYTES: usize = 1 << 16;
 /// How often we look whether the program has been lent the terminal.
 const TICK_MILLISECONDS: u16 = 50;
@@ -47,13 +50,28 @@ fn terminal(size: Option<&Winsize>, has_lines: bool) -> Result<(File, OwnedFd)> 
     let mut modes = termios::tcgetattr(&pair.slave)?;
     termios::cfmakeraw(&mut modes);
     if has_lines {
-        modes.local_flags |= LocalFlags::ICANON;
+        modes.local_flags |= LocalFlags::ICANON | LocalFlags::IEXTEN;
         modes.control_chars.fill(0);
         modes.control_chars[SpecialCharacterIndices::VEOF as usize] = END_OF_FILE;
+        modes.control_chars[SpecialCharacterIndices::VLNEXT as usize] = LITERAL_NEXT;
     }
     termios::tcsetattr(&pair.slave, SetArg::TCSANOW, &modes)?;
     // Unlike the original, the copy is closed on `exec`.
     Ok((pair.master.try_clone()?.into(), pair.slave))
+}
+
+/// The keys that make a terminal give these bytes. None stand for the end of the file.
+fn as_typed(bytes: &[u8]) -> Vec<u8> {
+    let mut keys = Vec::from_iter(bytes.is_empty().then_some(END_OF_FILE));
+    for piece in bytes.chunks(LINE_BYTES) {
+        for &byte in piece {
+            keys.extend([END_OF_FILE, LITERAL_NEXT].contains(&byte).then_some(LITERAL_NEXT));
+            keys.push(byte);
+        }
+        // After a part of a line, it only hands that over.
+        keys.extend((!piece.ends_with(b"\n")).then_some(END_OF_FILE));
+    }
+    keys
 }
 
 fn output(sink: Sink) -> Result<(Arc<File>, OwnedFd)> {
@@ -111,8 +129,7 @@ impl Streams {
         for mut bytes in queue {
             let count = bytes.len();
             match self.input_terminal {
-                // It hands over a part of a line, or after none is the end.
-                Some(_) if !bytes.ends_with(b"\n") => bytes.push(END_OF_FILE),
+                Some(_) => bytes = as_typed(&bytes),
                 None if count == 0 => return,
                 _ => {}
             }

@@ -125,6 +125,42 @@ tests! {
         session.play("> run\n2 return 4;\n> continue\n[..] exited with code 04]");
     }
 
+    fn no_stale_program_runs() {
+        let (server, folder) = (Server::start(""), project(&[("a.c", "int main() { return 3; }")]));
+        let status = |options: &[&str]| batch(server.warpstep("run").current_dir(&folder).args(options).arg("./app")).0;
+        shell(folder.path(), "gcc -g a.c -o app");
+        let mut command = server.warpstep("");
+        command.current_dir(&folder).arg("app");
+        let mut session = prompt_of(command);
+        let other = project(&[]);
+        shell(other.path(), "cp /bin/true app");
+        sent_for(&server, server.warpstep("run").current_dir(&folder).arg(other.path().join("app")));
+        session.play("> run\n[..] exited with code 03]");
+
+        shell(folder.path(), "gcc -c a.c; touch -d yesterday a.o");
+        write(folder.path(), "a.c", "int main() { return 4; }");
+        let build = ["--sync", "--build", "if [ a.c -nt a.o ]; then gcc -c a.c; fi; gcc a.o -o app"];
+        assert_eq!([status(&build), status(&build)], [Some(4); 2]);
+        shell(folder.path(), "rm app");
+        assert_eq!(status(&["--sync"]), Some(1));
+    }
+
+    fn an_uploaded_folder_is_mirrored() {
+        let (server, elsewhere) = (Server::start(""), project(&[("a", "theirs")]));
+        let folder = project(&[("lib/libx.so.1", "")]);
+        let run = |options: &str, script: &str| {
+            let mut command = server.warpstep("run");
+            batch(command.current_dir(&folder).args(options.split(' ')).args(["target:sh", "-c", script])).1
+        };
+        std::os::unix::fs::symlink(elsewhere.path(), folder.path().join("data")).unwrap();
+        assert!(run("--sync --upload lib --env LD_LIBRARY_PATH=/x", "echo $LD_LIBRARY_PATH").ends_with("/lib:/x\n"));
+        shell(folder.path(), "rm data; mkdir -p data/empty; touch data/a data/b");
+        assert_eq!(run("--upload data", "echo data/*"), "data/a data/b data/empty\n");
+        shell(folder.path(), "rm data/b");
+        assert_eq!(run("--upload data", "echo data/*"), "data/a data/empty\n");
+        assert_eq!(shell(elsewhere.path(), "cat *"), "theirs");
+    }
+
     fn sources_come_from_the_target_if_need_be() {
         let (server, folder) = (Server::start(""), project(&[]));
         write(&server.path("home"), "only-there.c", "int main() {\n  return 0; // far away\n}\n");
@@ -141,6 +177,10 @@ tests! {
         let (_, _, errors) = batch(command.args(["target:sh", "-c", "mkdir out; (cat in/*; seq 200000) >out/result"]));
         assert!(errors.contains("Cannot download") && errors.contains("No such file"), "{errors}");
         assert_eq!(shell(folder.path(), "cat missing; (printf data; seq 200000) | cmp - out/result"), "kept");
+        let mut command = server.warpstep("run");
+        command.current_dir(&folder).args(["--upload", "in", "--cwd", "out", "--download", "result", "target:true"]);
+        let (status, _, errors) = batch(&mut command);
+        assert!(status == Some(1) && errors.contains("this run has not written it"), "{errors}");
         let (status, _, errors) = batch(server.warpstep("run").args(["--upload", "nothing", "target:true"]));
         assert!(status == Some(1) && errors.contains("Cannot send nothing: No such file"), "{errors}");
     }

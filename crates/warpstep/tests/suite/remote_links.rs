@@ -77,6 +77,27 @@ tests! {
         assert_eq!(child.wait().unwrap().code(), Some(141));
     }
 
+    fn output_is_never_lost_in_silence_nor_holds_up_an_interrupt() {
+        let server = Server::start("");
+        let full = std::fs::File::create("/dev/full").unwrap();
+        let (status, _, errors) = batch(server.warpstep("run").arg("target:echo").stdout(full));
+        assert!(status == Some(1) && errors.contains("No space left"), "{errors}");
+        let mut child = server.warpstep("run").arg("target:yes").stdout(std::process::Stdio::piped()).spawn().unwrap();
+        eventually("the pipe is full", || server.link.down.load(SeqCst) > 200_000);
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(130));
+    }
+
+    fn input_between_commands_passes_whole() {
+        let server = Server::start("");
+        let mut session = debug(&server, "--args target:wc -c");
+        session.type_in("run\n");
+        session.wait_for("Starting program");
+        session.type_in(&format!("{}\x04\x16\0\r\n", "x".repeat(10_000)));
+        session.close_input();
+        session.wait_for("10005\n");
+    }
+
     fn check_and_cores_work_there() {
         let server = Server::start("");
         let (status, output, _) = batch(server.warpstep("check").args(["--json", "faults", "wild"]));
