@@ -39,7 +39,7 @@ pub enum Flow {
         conditional: bool,
     },
     Call,
-    /// A return, or a jump through a register or memory.
+    /// A return, a jump through a register or memory, or the start of an [`AtomicSequence`].
     Indirect,
     /// It may block until another thread acts.
     SystemCall,

@@ -322,9 +322,10 @@ impl HostStep {
             return Ok(Action::StepInstruction);
         }
         let onward = |address| onward(now.target, image, address, line.enters_calls);
+        let is_atomic = now.target.process()?.atomic_sequence(pc).is_some();
         let region = line
             .region(&image.module, start, &onward)
-            .filter(|_| instruction.flow != Flow::Indirect);
+            .filter(|_| instruction.flow != Flow::Indirect && !is_atomic);
         self.phase = Phase::Within;
         // With a trap here, the step goes on even if a signal's handler runs first.
         self.exits = region.as_ref().map_or([pc].into(), |region| {

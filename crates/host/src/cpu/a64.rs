@@ -26,7 +26,7 @@ pub fn flow(word: u32, address: u64) -> Flow {
 }
 
 /// `Some(true)` for an exclusive load, and `Some(false)` for an exclusive store.
-fn exclusive(word: u32) -> Option<bool> {
+pub fn exclusive(word: u32) -> Option<bool> {
     let is_compare_and_swap_pair = word & 0x8020_0000 == 0x0020_0000;
     (word & 0x3f80_0000 == 0x0800_0000 && !is_compare_and_swap_pair).then_some(word >> 22 & 1 != 0)
 }

@@ -77,7 +77,13 @@ impl Cpu for Aarch64 {
     }
 
     fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
-        Some(Instruction { length: 4, flow: a64::flow(word(bytes)?, address) })
+        let word = word(bytes)?;
+        let flow = if a64::exclusive(word) == Some(true) {
+            Flow::Indirect
+        } else {
+            a64::flow(word, address)
+        };
+        Some(Instruction { length: 4, flow })
     }
 
     fn disassemble(bytes: &[u8], address: u64) -> String {

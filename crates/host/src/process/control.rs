@@ -1,7 +1,7 @@
 //! Stopping, resuming and stepping threads.
 
 use super::{Event, Process, Step};
-use crate::cpu::{Cpu, Flow, Native};
+use crate::cpu::{AtomicSequence, Cpu, Flow, Native};
 use crate::sys::{self, Resume};
 use crate::{Tid, signals};
 
@@ -67,6 +67,11 @@ impl Process {
         }
     }
 
+    /// A step from within it goes on to its end.
+    pub fn atomic_sequence(&self, address: u64) -> Option<AtomicSequence> {
+        Native::atomic_sequence(address, &|at| Some(self.read_word(at).ok()? as u32))
+    }
+
     fn must_leave_trap(&self, tid: Tid) -> bool {
         let thread = &self.threads[&tid];
         !thread.is_held
@@ -87,7 +92,7 @@ impl Process {
     fn step_alone(&mut self, tid: Tid, is_reported: bool) -> bool {
         self.stop_threads();
         let Ok(pc) = self.registers(tid).map(|registers| registers.pc()) else { return false };
-        let sequence = Native::atomic_sequence(pc, &|at| Some(self.read_word(at).ok()? as u32));
+        let sequence = self.atomic_sequence(pc);
         let how = match sequence {
             Some(_) => Resume::Continue,
             None if self.is_at_system_call(tid) => Resume::ToSystemCall,

@@ -131,6 +131,6 @@ tests! {
         session.wait_for("kernel ended");
         session.interrupt();
         session.play("[..]warpstep: Interrupted[..]");
-        assert_eq!(session.child.wait().unwrap().code(), Some(1));
+        assert_eq!(session.child.wait().unwrap().code(), Some(130));
     }
 }

@@ -22,8 +22,7 @@ tests! {
         check("cpu", "
             > tbreak cpu.cpp:@EXCLUSIVE_LOAD
             > run
-            > next 2
-            = @EXCLUSIVE_ADD
+            > next
             = @INCREMENTED
             > print counter
             $1 = 1
@@ -32,6 +31,8 @@ tests! {
             > x/3i $pc
             [..] stxr w11, w10, [x9]
             [..] cbnz w11, 0x[..]
+            > next
+            = @INCREMENTED
             > continue
             > print counter
             $2 = 2
@@ -40,7 +41,7 @@ tests! {
             > delete
             > tbreak cpu.cpp:@EXCLUSIVE_LOAD
             > run
-            > stepi 3
+            > stepi
             > print counter
             $3 = 1
         ");
