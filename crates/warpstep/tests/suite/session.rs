@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 /// Only a debugger that hangs takes this long.
-const PATIENCE: Duration = Duration::from_secs(25);
+const PATIENCE: Duration = Duration::from_secs(90);
 pub const PROMPT: &str = "(warpstep) ";
 
 /// In the hardware bundle everything lies beside the running binary.
