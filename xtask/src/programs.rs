@@ -66,8 +66,7 @@ const ROUNDS: [&[(&str, &str)]; 2] = [
 ];
 
 /// The emulator is slow, so it gets few of the CUDA programs.
-const CUDA_FOR_ARM: [&str; 6] =
-    ["reciprocal", "reciprocal-shared", "faults", "runtime-opt", "textures", "instructions"];
+const CUDA_FOR_ARM: [&str; 4] = ["reciprocal", "reciprocal-shared", "runtime-opt", "textures"];
 
 /// Puts the programs, their sources and what a real GPU recorded into a folder.
 pub fn build(folder: &Path, architecture: &str) -> Result<()> {

@@ -199,7 +199,7 @@ impl Type {
     }
 
     pub fn is_vector(&self) -> bool {
-        match &*self.0 {
+        match self.declared() {
             Kind::Qualified { qualifier: VECTOR, .. } => true,
             Kind::Qualified { target, .. } | Kind::Alias { target, .. } => target.is_vector(),
             _ => false,

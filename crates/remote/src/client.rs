@@ -77,22 +77,20 @@ pub fn connect(
         answers,
         inbox: inbox.clone(),
     };
-    let (own_name, has_ended) = (name.clone(), Arc::new(AtomicBool::new(false)));
-    let ending = has_ended.clone();
+    let own_name = name.clone();
     std::thread::spawn(move || {
-        let failure = receiving.follow(from);
-        receiving.line.outbox.close();
-        if let Some(why) = failure {
+        if let Some(why) = receiving.follow(from) {
             receiving.line.observer.end_progress();
             receiving.line.observer.notice(&format!("Lost {own_name}: {why}."));
         }
-        ending.store(true, Ordering::SeqCst);
+        // After the notice, since the front end may exit at once.
+        receiving.line.outbox.close();
         transport.end();
     });
     let jobs = Jobs { line: line.clone(), answered, name };
     let deployment = Deployment::start(jobs, target, project, cpu, &streams)?;
     let (requests, queue) = channel();
-    let forwarding = Forwarding { line: line.clone(), deployment, streams, inbox, has_ended };
+    let forwarding = Forwarding { line: line.clone(), deployment, streams, inbox };
     std::thread::spawn(move || forwarding.serve(&queue));
     Ok(Connection { requests: Arc::new(Sending { line, requests }), messages })
 }
@@ -159,15 +157,13 @@ struct Forwarding {
     deployment: Deployment,
     streams: Streams,
     inbox: Sender<Message>,
-    has_ended: Arc<AtomicBool>,
 }
 
 impl Forwarding {
     /// It returns once the link has ended, which closes the front end's messages.
     fn serve(mut self, queue: &Receiver<Request>) {
         const TICK: Duration = Duration::from_millis(10);
-        let is_open = |own: &Self| !own.has_ended.load(Ordering::SeqCst);
-        while is_open(&self) {
+        while self.line.outbox.is_open() {
             let request = match queue.recv_timeout(TICK) {
                 Ok(request) => request,
                 Err(std::sync::mpsc::RecvTimeoutError::Timeout) => continue,
@@ -175,7 +171,8 @@ impl Forwarding {
             };
             if let Err(error) = self.forward(request) {
                 // Replies come in the order of their requests.
-                while self.line.unanswered.load(Ordering::SeqCst) > 0 && is_open(&self) {
+                while self.line.unanswered.load(Ordering::SeqCst) > 0 && self.line.outbox.is_open()
+                {
                     std::thread::sleep(TICK);
                 }
                 let _ = self.inbox.send(Message::Reply(Err(format!("{error:#}"))));

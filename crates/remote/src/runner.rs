@@ -63,7 +63,7 @@ pub fn serve(start_engine: fn() -> std::io::Result<Connection>) -> Result<()> {
     std::thread::spawn(move || {
         for message in messages {
             if let Message::Event(Event::Exited { .. }) = message {
-                own_ownership.give_back();
+                own_ownership.pass_to_user();
             }
             own_streams.pass_all_output();
             let is_reply = matches!(message, Message::Reply(_));
@@ -101,6 +101,6 @@ pub fn serve(start_engine: fn() -> std::io::Result<Connection>) -> Result<()> {
         requests.interrupt();
         while ending.recv_timeout(TIME_TO_QUIT) == Ok(false) {}
     }
-    ownership.give_back();
+    ownership.pass_to_user();
     Ok(())
 }

@@ -116,6 +116,10 @@ impl Outbox {
         let _ = written.recv();
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.is_closed.load(Ordering::SeqCst)
+    }
+
     /// Drops what is queued, and closes the file for all copies.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);

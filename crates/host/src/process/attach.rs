@@ -69,10 +69,7 @@ impl Process {
         // A trap may have fired just as its thread was stopped. Its signal would kill the program.
         for tid in Vec::from_iter(self.threads.keys().copied()) {
             if has_trap_pending(tid) {
-                self.run(tid);
-                self.wait_until(|process| {
-                    process.threads.get(&tid).is_none_or(|it| !it.is_running)
-                });
+                self.run_to_next_stop(tid);
             }
             self.end_step(tid);
         }

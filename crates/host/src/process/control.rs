@@ -115,9 +115,7 @@ impl Process {
             && !self.has_exited
             && self.threads.get(&tid).is_some_and(|t| t.step.is_some())
         {
-            self.run(tid);
-            came_back =
-                self.wait_until(|process| process.threads.get(&tid).is_none_or(|t| !t.is_running));
+            came_back = self.run_to_next_stop(tid);
         }
         if let Some(traps) = usual_traps {
             // It may be spinning on a lock whose owner is stopped.
@@ -129,6 +127,12 @@ impl Process {
         }
         self.memory.restore(pc);
         came_back && self.threads.contains_key(&tid)
+    }
+
+    /// Returns false if patience ran out first.
+    pub(super) fn run_to_next_stop(&mut self, tid: Tid) -> bool {
+        self.run(tid);
+        self.wait_until(|process| process.threads.get(&tid).is_none_or(|it| !it.is_running))
     }
 
     pub(super) fn continue_if_running(&mut self, tid: Tid) {

@@ -56,8 +56,8 @@ impl Selection {
             let mut add = || {
                 let kind = path.metadata()?.file_type();
                 ensure!(kind.is_file() || kind.is_dir(), "it is neither a file nor a folder");
-                own.named.push(place(root, path)?);
-                own.add(path, &place(root, path)?, &walk, false)
+                let place = place(root, path)?;
+                own.add(path, &place, &walk, false).map(|()| own.named.push(place))
             };
             add().with_context(|| format!("Cannot send {}", path.display()))?;
         }

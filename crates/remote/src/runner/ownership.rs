@@ -42,7 +42,7 @@ impl Ownership {
         all.filter(move |found| found.metadata().is_ok_and(is_roots)).map(|found| found.into_path())
     }
 
-    pub fn give_back(&self) {
+    pub fn pass_to_user(&self) {
         for path in self.roots_files().filter(|path| !self.earlier.contains(path)) {
             let _ = std::os::unix::fs::lchown(path, self.user.0, self.user.1);
         }

@@ -48,14 +48,8 @@ fn boot() -> PathBuf {
     let host_key =
         console.find(|line| line.starts_with("ssh-ed25519")).expect("the machine did not boot");
     std::thread::spawn(move || console.count());
-    std::fs::write(state.join("known"), format!("board {host_key}\n")).unwrap();
     std::fs::copy(built("board/key"), state.join("key")).unwrap();
-    let config = format!(
-        "HostName 127.0.0.1\nPort {port}\nIdentityFile {0}/key\nIdentitiesOnly yes\nHostKeyAlias board\n\
-         UserKnownHostsFile {0}/known\nStrictHostKeyChecking yes\nKexAlgorithms curve25519-sha256\n",
-        state.display()
-    );
-    std::fs::write(state.join("ssh"), config).unwrap();
+    crate::server::configure_ssh(&state, port, &host_key);
     let answers = || {
         ssh(&state)
             .args(["-o", "ConnectTimeout=5", "root@board", "true"])

@@ -4,6 +4,17 @@ use std::os::unix::ffi::OsStrExt;
 use crate::script::check;
 use crate::session::{Session, batch, programs, warpstep};
 
+/// For `flow input`, on a terminal.
+pub fn type_to_the_program_and_interrupt_it(session: &mut Session) {
+    session.type_in("run\r");
+    session.wait_for("waiting");
+    session.type_in("for the program\r");
+    session.wait_for("read for the program");
+    session.type_in("\x03");
+    session.wait_for("received signal SIGINT");
+    session.answer();
+}
+
 tests! {
     fn a_batch_goes_on_after_an_error() {
         let (status, output, errors) = batch(warpstep().args(["-batch", "-nx", "-q", "-ex", "bogus", "-ex", "print -1"]));
@@ -83,13 +94,7 @@ tests! {
         session.type_in("tbre\tfactori\t\r");
         session.wait_for("Temporary breakpoint 1 at");
         session.answer();
-        session.type_in("run\r");
-        session.wait_for("waiting");
-        session.type_in("for the program\r");
-        session.wait_for("read for the program");
-        session.type_in("\x03");
-        session.wait_for("received signal SIGINT");
-        session.answer();
+        type_to_the_program_and_interrupt_it(&mut session);
         session.type_in("backtrace\r");
         session.wait_for("\x1b[33minput\x1b[0m ()");
         session.answer();

@@ -202,9 +202,7 @@ tests! {
     fn a_program_killed_from_outside_is_noticed() {
         let mut session = start("--args flow calls");
         session.play("> start");
-        let thread = session.command("thread");
-        let pid = thread.split(['(', ')', ' ']).nth(6).unwrap();
-        let kill = format!("kill -9 {pid}");
+        let kill = format!("kill -9 {}", session.thread_id());
         let answers = match SITE.get() {
             Site::Board => crate::board::shell(&kill),
             _ => session.command(&format!("shell {kill}")),

@@ -1,6 +1,7 @@
 //! Live kernels, on each kind of GPU. The values are those that cuda-gdb 13.0 shows on an H200, except where it is wrong.
 
 use crate::script::{check, start_with};
+use crate::session::Session;
 
 pub const RECIPROCAL: &str = "
     > break reciprocal.cu:10
@@ -87,6 +88,17 @@ const FRAMES: &str = "
     > continue
     total = -206593
 ";
+
+/// For `faults spin`, stopped in its loop, with the debug log on.
+pub fn interrupt_and_end_the_spin(session: &mut Session) {
+    for (command, sign) in [("continue\n", "resuming the GPU"), ("next 100\n", "advance")] {
+        session.type_in(command);
+        session.wait_for(sign);
+        session.interrupt();
+        session.play("CUDA thread received signal SIGINT, Interrupt.\n= 25");
+    }
+    session.play("> set var data[0] = 1\n> continue\nfinished");
+}
 
 tests! {
     fn reciprocal() {

@@ -1,6 +1,6 @@
 //! What only a real GPU and its driver do.
 
-use crate::kernels::RECIPROCAL;
+use crate::kernels::{RECIPROCAL, interrupt_and_end_the_spin};
 use crate::script::{check, start, start_with};
 
 pub mod several_gpus {
@@ -74,13 +74,7 @@ tests! {
     fn interrupt_stops_a_spinning_kernel_and_a_spinning_step() {
         let mut session = start_with("--args faults spin", &[("WARPSTEP_LOG", "debug")]);
         session.play("> tbreak spin\n> run");
-        for (command, sign) in [("continue\n", "resuming the GPU"), ("next 100\n", "advance")] {
-            session.type_in(command);
-            session.wait_for(sign);
-            session.interrupt();
-            session.play("CUDA thread received signal SIGINT, Interrupt.\n= 25");
-        }
-        session.play("> set var data[0] = 1\n> continue\nfinished");
+        interrupt_and_end_the_spin(&mut session);
     }
 
     fn interrupt_stops_a_kernel_that_never_met_a_breakpoint() {

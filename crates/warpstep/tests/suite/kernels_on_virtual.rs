@@ -1,5 +1,6 @@
 //! What only the virtual GPU does under the debugger.
 
+use crate::kernels::interrupt_and_end_the_spin;
 use crate::script::{check, start_with};
 
 tests! {
@@ -137,13 +138,7 @@ tests! {
     fn an_endless_loop_is_found_and_can_be_interrupted_and_ended() {
         let mut session = start_with("--args faults spin", &[("WARPSTEP_LOG", "debug")]);
         session.play("> run\ndeadlock: The kernel loops for ever[..]\n= 25");
-        for (command, sign) in [("continue\n", "resuming the GPU"), ("next 100\n", "advance")] {
-            session.type_in(command);
-            session.wait_for(sign);
-            session.interrupt();
-            session.play("CUDA thread received signal SIGINT, Interrupt.\n= 25");
-        }
-        session.play("> set var data[0] = 1\n> continue\nfinished");
+        interrupt_and_end_the_spin(&mut session);
     }
 
     fn optimised_code_steps_by_lines() {

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use nix::sys::signal::Signal;
 
 use crate::attach;
+use crate::command_line::type_to_the_program_and_interrupt_it;
 use crate::script::prompt_of;
 use crate::server::{Server, make_key};
 use crate::session::{PROMPT, Session, batch, eventually, programs};
@@ -22,10 +23,10 @@ pub fn debug(server: &Server, arguments: &str) -> Session {
 fn spinning(server: &Server) -> (Session, String) {
     let mut session = debug(server, "--args flow spin");
     session.play("> start");
-    let thread = session.command("thread");
+    let process = format!("/proc/{}", session.thread_id());
     session.type_in("continue\n");
     session.wait_for("spinning");
-    (session, format!("/proc/{}", thread.split(['(', ')', ' ']).nth(6).unwrap()))
+    (session, process)
 }
 
 fn ends(process: &str) {
@@ -115,13 +116,7 @@ tests! {
         session.type_in("open sesame\r");
         session.wait_for("Sending the agent");
         session.answer();
-        session.type_in("run\r");
-        session.wait_for("waiting");
-        session.type_in("for the program\r");
-        session.wait_for("read for the program");
-        session.type_in("\x03");
-        session.wait_for("received signal SIGINT");
-        session.answer();
+        type_to_the_program_and_interrupt_it(&mut session);
         // Its output is not flushed, and what is typed meanwhile is not the program's.
         session.type_in("tbreak flow.cpp:32\r");
         session.wait_for("Temporary breakpoint 1 at");
@@ -155,7 +150,7 @@ tests! {
             command.args(["--via", "env DRIVER_HANGS=1", "--upload", "libcuda.so.1", "--gpu", "hardware", "driver_user"]);
             let mut session = prompt_of(command);
             session.play("> start");
-            let process = format!("/proc/{}", session.command("thread").split(['(', ')', ' ']).nth(6).unwrap());
+            let process = format!("/proc/{}", session.thread_id());
             session.type_in("continue\n");
             session.wait_for("debugger starting");
             (session, process)

@@ -139,6 +139,11 @@ impl Session {
         }
     }
 
+    /// That of the thread in focus, which for the first is the program's.
+    pub fn thread_id(&mut self) -> String {
+        self.command("thread").split(['(', ')', ' ']).nth(6).unwrap().to_owned()
+    }
+
     pub fn interrupt(&self) {
         self.signal(Signal::SIGINT);
     }

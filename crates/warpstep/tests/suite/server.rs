@@ -110,6 +110,17 @@ pub fn make_key(path: &Path, passphrase: &str) {
     );
 }
 
+/// Writes `ssh` in a folder that holds `key`. With it, any host is this port on loopback.
+pub fn configure_ssh(folder: &Path, port: u16, host_key: &str) {
+    let config = format!(
+        "HostName 127.0.0.1\nPort {port}\nIdentityFile {0}/key\nIdentitiesOnly yes\nHostKeyAlias lab\n\
+         UserKnownHostsFile {0}/known\nStrictHostKeyChecking yes\nKexAlgorithms curve25519-sha256\n",
+        folder.display()
+    );
+    std::fs::write(folder.join("ssh"), config).unwrap();
+    std::fs::write(folder.join("known"), format!("lab {host_key}\n")).unwrap();
+}
+
 impl Server {
     /// `settings` are more lines for sshd.
     pub fn start(settings: &str) -> Self {
@@ -122,22 +133,16 @@ impl Server {
         let _ = std::fs::create_dir("/run/sshd");
         std::fs::create_dir(folder.path().join("home")).unwrap();
         ["host", "key"].into_iter().for_each(|name| make_key(&folder.path().join(name), ""));
-        write(
-            "known",
-            format!("lab {}", std::fs::read_to_string(folder.path().join("host.pub")).unwrap()),
+        configure_ssh(
+            folder.path(),
+            port,
+            &std::fs::read_to_string(folder.path().join("host.pub")).unwrap(),
         );
         write(
             "sshd",
             format!(
                 "{settings}\nHostKey {at}/host\nAuthorizedKeysFile {at}/key.pub\nStrictModes no\nUsePAM no\n\
              AuthenticationMethods publickey\nSetEnv HOME={at}/home\n"
-            ),
-        );
-        write(
-            "ssh",
-            format!(
-                "HostName 127.0.0.1\nPort {port}\nIdentityFile {at}/key\nIdentitiesOnly yes\nHostKeyAlias lab\n\
-             UserKnownHostsFile {at}/known\nStrictHostKeyChecking yes\nKexAlgorithms curve25519-sha256\n"
             ),
         );
         let (link, config) = (Arc::<Link>::default(), folder.path().join("sshd"));
